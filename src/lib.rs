@@ -1,0 +1,1 @@
+//! Klamm, a Kafka broker.
