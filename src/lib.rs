@@ -1,1 +1,2 @@
 //! Klamm, a Kafka broker.
+mod metadata;
