@@ -1,0 +1,1 @@
+"""What the checks share: installed peers, processes, clusters, tools and a wire client."""
