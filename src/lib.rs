@@ -1,2 +1,3 @@
 //! Klamm, a Kafka broker.
 mod metadata;
+mod security;

@@ -1,0 +1,5 @@
+//! Client quotas.
+
+mod entity;
+
+pub use self::entity::{EntityName, QuotaEntity, QuotaKind};

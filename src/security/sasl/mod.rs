@@ -1,0 +1,5 @@
+//! SASL mechanisms.
+
+mod credential;
+
+pub use self::credential::{ScramCredential, ScramMechanism};
