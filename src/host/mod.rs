@@ -1,0 +1,115 @@
+//! The machine that a node runs on: its disk, network, wall clock and randomness.
+//!
+//! Everything above reaches them through [`Host`], so the simulation can run the real broker on a
+//! seeded machine. Calls that differ between operating systems are all in `os`.
+
+mod disk;
+mod network;
+mod os;
+#[cfg(test)]
+mod seeded;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use disk::{Chunk, Disk, Entry, File, Lock, Mode, Space};
+pub use network::{Acceptor, Network, Socket, Stream};
+pub use os::open_file_limit;
+use uuid::Uuid;
+
+#[derive(Clone)]
+pub struct Host(Arc<Parts>);
+
+struct Parts {
+    disk: Arc<dyn Disk>,
+    network: Arc<dyn Network>,
+    source: Box<dyn Source>,
+}
+
+/// What differs from run to run.
+trait Source: Send + Sync {
+    fn now_ms(&self) -> i64;
+    fn random(&self) -> u64;
+    fn has_threads(&self) -> bool;
+}
+
+impl Host {
+    pub fn system() -> Self {
+        Self(Arc::new(Parts {
+            disk: Arc::new(disk::SystemDisk),
+            network: Arc::new(network::SystemNetwork),
+            source: Box::new(SystemSource),
+        }))
+    }
+
+    /// Its calls block: make them inside [`Host::blocking`].
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.0.disk
+    }
+
+    /// Milliseconds since the Unix epoch.
+    pub fn now_ms(&self) -> i64 {
+        self.0.source.now_ms()
+    }
+
+    pub fn random(&self) -> u64 {
+        self.0.source.random()
+    }
+
+    /// A random id whose base64 form does not start with a dash, which tools would take for a flag.
+    pub fn uuid(&self) -> Uuid {
+        let bytes =
+            (u128::from(self.random() >> 1) << 64 | u128::from(self.random())).to_be_bytes();
+        uuid::Builder::from_random_bytes(bytes).into_uuid()
+    }
+
+    /// Changes whenever unsynced writes may have been lost. `None` where the system does not say.
+    pub fn boot_id(&self) -> Option<String> {
+        self.0.disk.boot_id()
+    }
+
+    /// Connects to `host:port`.
+    pub async fn connect(&self, address: &str) -> io::Result<Socket> {
+        self.0.network.connect(address).await
+    }
+
+    /// Listens on `host`, or on every interface if it is empty.
+    pub async fn listen(&self, host: &str, port: u16) -> io::Result<Box<dyn Acceptor>> {
+        self.0.network.listen(host, port).await
+    }
+
+    /// Runs `work` off the reactor. Once started it finishes, even if the caller is dropped.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if !self.0.source.has_threads() {
+            // A random pause stands in for the disk, so that other tasks get in between.
+            tokio::time::sleep(std::time::Duration::from_millis(self.random() % 3)).await;
+            return work();
+        }
+        match tokio::task::spawn_blocking(work).await {
+            Ok(value) => value,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and is about to drop this task too.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+struct SystemSource;
+
+impl Source for SystemSource {
+    fn now_ms(&self) -> i64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn has_threads(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,165 @@
+//! The calls that differ between operating systems, each with a portable fallback.
+
+#[cfg(target_os = "linux")]
+pub use linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use portable::*;
+#[cfg(unix)]
+pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::fs::{self, File};
+    use std::io;
+    use std::os::fd::AsFd;
+    use std::path::Path;
+    use std::sync::LazyLock;
+
+    use tokio::net::TcpStream;
+
+    pub const HAS_SENDFILE: bool = true;
+
+    pub fn send_file(
+        socket: &TcpStream,
+        file: &File,
+        position: u64,
+        len: usize,
+    ) -> io::Result<usize> {
+        transfer(socket, file, position, len)
+    }
+
+    /// Sending to `/dev/null` waits for cold pages and copies nothing.
+    pub fn warm(file: &File, mut position: u64, len: usize) -> io::Result<()> {
+        static NULL: LazyLock<Option<File>> =
+            LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
+        let Some(null) = &*NULL else { return Ok(()) };
+        let end = position + len as u64;
+        while position < end {
+            position += transfer(null, file, position, (end - position) as usize)? as u64;
+        }
+        Ok(())
+    }
+
+    fn transfer(to: impl AsFd, file: &File, mut position: u64, len: usize) -> io::Result<usize> {
+        match rustix::fs::sendfile(to, file, Some(&mut position), len)? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            sent => Ok(sent),
+        }
+    }
+
+    pub fn sync_file_system(dir: &Path) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(File::open(dir)?)?)
+    }
+
+    pub fn boot_id() -> Option<String> {
+        fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod portable {
+    use std::fs::File;
+    use std::io;
+    use std::path::Path;
+
+    use tokio::net::TcpStream;
+
+    pub const HAS_SENDFILE: bool = false;
+
+    pub fn send_file(_: &TcpStream, _: &File, _: u64, _: usize) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Without `sendfile`, ranges are read off the reactor as they are sent.
+    pub fn warm(_: &File, _: u64, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn sync_file_system(_: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn boot_id() -> Option<String> {
+        None
+    }
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::fs::{DirBuilder, File, OpenOptions};
+    use std::io::{self, IoSlice};
+    use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+    use std::path::Path;
+
+    use rustix::process::{Resource, getrlimit};
+
+    pub fn private_file(options: &mut OpenOptions) -> &mut OpenOptions {
+        options.mode(0o600)
+    }
+
+    pub fn private_dir(builder: &mut DirBuilder) -> &mut DirBuilder {
+        builder.mode(0o700)
+    }
+
+    pub fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        file.read_exact_at(buffer, position)
+    }
+
+    pub fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+        Ok(rustix::io::pwritev(file, parts, position)?)
+    }
+
+    pub fn sync_dir(path: &Path) -> io::Result<()> {
+        File::open(path)?.sync_all()
+    }
+
+    /// How many descriptors this process may hold.
+    pub fn open_file_limit() -> u64 {
+        getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    }
+}
+
+#[cfg(windows)]
+mod windows {
+    use std::fs::{DirBuilder, File, OpenOptions};
+    use std::io::{self, IoSlice};
+    use std::os::windows::fs::FileExt;
+    use std::path::Path;
+
+    /// Files inherit their directory's access list.
+    pub fn private_file(options: &mut OpenOptions) -> &mut OpenOptions {
+        options
+    }
+
+    pub fn private_dir(builder: &mut DirBuilder) -> &mut DirBuilder {
+        builder
+    }
+
+    pub fn read_at(file: &File, mut buffer: &mut [u8], mut position: u64) -> io::Result<()> {
+        while !buffer.is_empty() {
+            let read = file.seek_read(buffer, position)?;
+            if read == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            buffer = &mut buffer[read..];
+            position += read as u64;
+        }
+        Ok(())
+    }
+
+    pub fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+        file.seek_write(&parts[0], position)
+    }
+
+    /// NTFS logs directory changes, and flushes that log with the next file that is synced.
+    pub fn sync_dir(_: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Windows allows about 16 million handles.
+    pub fn open_file_limit() -> u64 {
+        1 << 24
+    }
+}

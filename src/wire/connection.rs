@@ -1,0 +1,177 @@
+//! Outgoing connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::future::BoxFuture;
+use kafka_protocol::messages::{ApiVersionsRequest, ResponseHeader};
+use kafka_protocol::protocol::{HeaderVersion, Request, StrBytes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::decode::decode_response;
+use super::{QUORUM_API_KEY, encode_request, finish_frame};
+use crate::host::{Host, Socket};
+
+/// What a TLS alert or an HTTP reply reads as is larger, so those fail at once.
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+/// Turns a new socket into a connection that is ready for requests: TLS, then a login.
+pub trait Handshake: Send + Sync {
+    fn establish<'a>(
+        &'a self,
+        socket: Socket,
+        address: &'a str,
+    ) -> BoxFuture<'a, io::Result<Connection>>;
+}
+
+#[derive(Clone)]
+pub struct Dialer {
+    host: Host,
+    handshake: Option<Arc<dyn Handshake>>,
+}
+
+impl Dialer {
+    pub fn plain(host: Host) -> Self {
+        Self::new(host, None)
+    }
+
+    pub fn new(host: Host, handshake: Option<Arc<dyn Handshake>>) -> Self {
+        Self { host, handshake }
+    }
+
+    pub async fn connect(&self, address: &str) -> io::Result<Connection> {
+        let socket = self.host.connect(address).await?;
+        match &self.handshake {
+            Some(handshake) => handshake.establish(socket, address).await,
+            None => Ok(Connection::new(socket)),
+        }
+    }
+}
+
+/// Carries one call at a time. Drop it after an error or a cancelled call.
+pub struct Connection {
+    socket: Socket,
+    input: BytesMut,
+    correlation_id: i32,
+}
+
+impl Connection {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, input: BytesMut::new(), correlation_id: 0 }
+    }
+
+    pub fn local_address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_address()
+    }
+
+    pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
+        let correlation_id = self.send(request, version).await?;
+        self.receive::<R>(correlation_id, version).await
+    }
+
+    /// Makes a call that may be parked. Once `hurry` resolves, a trivial request goes out behind
+    /// it, which makes Klamm answer a follower's fetch at once.
+    pub async fn call_or_hurry<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+        hurry: impl Future<Output = ()>,
+    ) -> io::Result<R::Response> {
+        let correlation_id = self.send(request, version).await?;
+        tokio::select! {
+            biased;
+            response = self.receive::<R>(correlation_id, version) => return response,
+            () = hurry => {}
+        }
+        self.send(&ApiVersionsRequest::default(), 0).await?;
+        let response = self.receive::<R>(correlation_id, version).await?;
+        self.read_frame().await?;
+        Ok(response)
+    }
+
+    pub async fn call_quorum(&mut self, body: &[u8]) -> io::Result<Bytes> {
+        let correlation_id = self.next_correlation_id();
+        let mut frame = Vec::with_capacity(12 + body.len());
+        frame.put_i32(0);
+        frame.put_i16(QUORUM_API_KEY);
+        frame.put_i16(0);
+        frame.put_i32(correlation_id);
+        frame.put_slice(body);
+        finish_frame(&mut frame, 0)?;
+        self.write(&frame).await?;
+        let mut reply = self.read_frame().await?;
+        check_correlation_id(reply.try_get_i32()?, correlation_id)?;
+        Ok(reply)
+    }
+
+    /// Resolves when the peer closes or resets an idle connection.
+    pub async fn closed(&mut self) {
+        let _ = self.read_frame().await;
+    }
+
+    async fn send<R: Request>(&mut self, request: &R, version: i16) -> io::Result<i32> {
+        let correlation_id = self.next_correlation_id();
+        let client_id = StrBytes::from_static_str("klamm");
+        self.write(&encode_request(request, version, correlation_id, client_id)?).await?;
+        Ok(correlation_id)
+    }
+
+    async fn receive<R: Request>(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+    ) -> io::Result<R::Response> {
+        let mut frame = self.read_frame().await?;
+        let header: ResponseHeader =
+            decode_response(&mut frame, R::Response::header_version(version))?;
+        check_correlation_id(header.correlation_id, correlation_id)?;
+        decode_response(&mut frame, version)
+    }
+
+    fn next_correlation_id(&mut self) -> i32 {
+        self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
+        self.correlation_id
+    }
+
+    async fn write(&mut self, frame: &[u8]) -> io::Result<()> {
+        self.socket.write_all(frame).await?;
+        self.socket.flush().await
+    }
+
+    /// Safe to cancel: what has arrived stays in `input`.
+    async fn read_frame(&mut self) -> io::Result<Bytes> {
+        loop {
+            let mut missing = 4096;
+            if let Some(prefix) = self.input.first_chunk() {
+                let len = u32::from_be_bytes(*prefix) as usize;
+                if len > MAX_RESPONSE_BYTES {
+                    return Err(invalid(
+                        "the reply is not Kafka's protocol; does the listener expect TLS?",
+                    ));
+                }
+                if self.input.len() >= 4 + len {
+                    self.input.advance(4);
+                    return Ok(self.input.split_to(len).freeze());
+                }
+                missing = 4 + len - self.input.len();
+            }
+            self.input.reserve(missing);
+            if self.socket.read_buf(&mut self.input).await? == 0 {
+                return Err(io::Error::new(
+                    io::ErrorKind::UnexpectedEof,
+                    "the peer closed the connection",
+                ));
+            }
+        }
+    }
+}
+
+fn check_correlation_id(received: i32, sent: i32) -> io::Result<()> {
+    if received == sent { Ok(()) } else { Err(invalid("the reply belongs to another request")) }
+}
+
+fn invalid(cause: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}

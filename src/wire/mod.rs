@@ -1,0 +1,22 @@
+//! Kafka's protocol below the level of single requests: frames, bounded decoding, and the
+//! connection on which brokers and the command line call out.
+
+mod connection;
+mod decode;
+mod encode;
+
+pub use connection::{Connection, Dialer, Handshake};
+pub use decode::decode;
+pub use encode::{encode_request, encode_response, finish_frame, start_response};
+
+/// Klamm's own request between quorum members, far above Kafka's keys. Its frame is the key, a
+/// version and a correlation id, then an opaque body; the reply is the correlation id and a body.
+pub const QUORUM_API_KEY: i16 = 20_000;
+
+/// The key, version and correlation id that start every request.
+pub const REQUEST_PREFIX_BYTES: usize = 8;
+
+/// `host:port`, with brackets around an IPv6 literal.
+pub fn address(host: &str, port: impl std::fmt::Display) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
