@@ -1,5 +1,6 @@
 //! Klamm, a Kafka broker.
 mod metadata;
+mod record;
 mod security;
 
 mod error;
