@@ -6,3 +6,7 @@ mod security;
 mod error;
 mod host;
 mod wire;
+
+mod config;
+
+pub use config::{Config, ConfigError};
