@@ -62,6 +62,8 @@ macro_rules! coordinators { ($next:ident $($earlier:tt)*) => { $next! { $($earli
     transaction_state_log_segment_bytes: i32 = "104857600", at_least(1048576);
     /// The longest transaction timeout that a producer may ask for.
     transaction_max_timeout_ms: i32 = "900000", at_least(1);
+    /// Whether a transactional write is refused unless its partition is in the open transaction.
+    transaction_partition_verification_enable: bool = "true", live();
     /// How long an unused transactional id is kept.
     transactional_id_expiration_ms: i32 = "604800000", at_least(1);
 }}}

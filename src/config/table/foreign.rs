@@ -3,7 +3,7 @@
 use crate::config::setting::Setting;
 
 /// Settings that would leave a cluster less safe than its operator believes, were they ignored.
-pub fn refused() -> [Setting; 8] {
+pub fn refused() -> [Setting; 9] {
     let plugin =
         |key| Setting::new::<String>(key, "Not supported.").lacks("Java plug-ins").hidden();
     [
@@ -15,6 +15,7 @@ pub fn refused() -> [Setting; 8] {
         plugin("config.providers"),
         plugin("principal.builder.class")
             .default("org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"),
+        plugin("transaction.two.phase.commit.enable").default("false").lacks("two-phase commit"),
         // Brokers that expect to meet in ZooKeeper would each found a cluster of their own.
         plugin("zookeeper.connect").lacks("ZooKeeper mode: nodes meet at controller.quorum.voters"),
     ]
@@ -29,6 +30,8 @@ pub fn irrelevance(key: &str) -> Option<&'static str> {
         Some("Klamm has no share or streams groups")
     } else if has(&["remote.log.", "log.local.retention."]) {
         Some("Klamm has no tiered storage")
+    } else if has(&["transaction.cleanup.interval.ms"]) {
+        Some("Klamm expires each transaction at its own deadline")
     } else if has(&["metric", "jmx."]) {
         Some("Klamm serves its metrics at /metrics")
     } else {
