@@ -78,15 +78,17 @@ impl Config {
         entry(key, row, text, self.synonyms(&keys), row.is_some_and(|row| !row.live))
     }
 
-    /// The values given for the broker's `keys`, then the first default among them.
+    /// The values of the broker's `keys`, by precedence, from the first that is under `keys[0]`.
     fn synonyms(&self, keys: &[&str]) -> Vec<Synonym> {
         let given = keys.iter().flat_map(|key| {
             self.layers.values(key).map(move |(source, text)| synonym(key, text, source))
         });
-        let default = keys.iter().find_map(|key| {
+        let default = keys.iter().filter_map(|key| {
             Some(synonym(key, Scope::Broker.table().get(*key)?.default?, Source::Default))
         });
-        given.chain(default).collect()
+        let mut all: Vec<_> = given.chain(default).collect();
+        all.sort_by_key(|synonym| synonym.source as i8);
+        all.into_iter().skip_while(|synonym| synonym.name != keys[0]).collect()
     }
 }
 

@@ -3,7 +3,11 @@
 //! One [`table`] drives parsing, validation, DescribeConfigs and the reference page. Nothing here
 //! is durable: dynamic settings live in the cluster's metadata, and are laid over the file's.
 
+mod alter;
 mod describe;
+mod environment;
+mod file;
+mod local;
 mod layers;
 mod listener;
 mod setting;
@@ -19,6 +23,10 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
+pub use alter::{Alteration, Change};
+pub use environment::from_environment;
+pub use file::read_properties;
+pub use local::{LocalPorts, local_cluster};
 pub use describe::{Entry, Synonym};
 use layers::Layers;
 pub use layers::Source;

@@ -1,7 +1,7 @@
 //! Checks on single values, and the rules that tie several settings together.
 
 use super::listener::{is_loopback, split_address};
-use super::{Config, ConfigError, GroupConfig, Properties, Scope, TopicConfig};
+use super::{Config, ConfigError, GroupConfig, Kind, Properties, Scope, TopicConfig};
 
 /// Checks the whole set of a topic's overrides.
 pub fn validate_topic(config: &Config, overrides: &Properties) -> Result<(), ConfigError> {
@@ -29,6 +29,14 @@ pub fn validate_broker(config: &Config, overrides: &Properties) -> Result<(), Co
 
 /// Checks each value against its row. A broker may have keys without one, as in Kafka.
 pub fn check_each(scope: Scope, properties: &Properties) -> Result<(), ConfigError> {
+    // Replies carry keys and values in strings of 16-bit length.
+    for (key, text) in properties {
+        let secret = scope.find(key).is_some_and(|row| row.kind == Kind::Password);
+        let length = key.len().max(if secret { 0 } else { text.len() });
+        require(length <= i16::MAX as usize, || {
+            format!("The setting {key:?} is longer than {} bytes", i16::MAX)
+        })?;
+    }
     properties.iter().try_for_each(|(key, text)| match (scope.find(key), scope) {
         (Some(row), _) => row.check(key, text),
         (None, Scope::Broker) => Ok(()),

@@ -27,7 +27,7 @@ pub use foreign::irrelevance;
 pub use group::GroupConfig;
 pub use topic::TopicConfig;
 
-use super::setting::{Limit, Setting, settings};
+use super::setting::{Setting, settings};
 use super::value::{Kind, Secret};
 
 node! { network logs replication coordinators security settings
@@ -93,13 +93,14 @@ fn stand_ins(rows: &[Setting], live: bool) -> impl Iterator<Item = Setting> {
             stand_in.key = key.to_owned();
             stand_in.live = live && factor == 1;
             stand_in.inherited.clear();
+            // Of a time in several units, only the one in hours has a default, as in Kafka.
+            if row.inherited.len() > 1 {
+                let hours = |ms: &str| Some((ms.parse::<i64>().ok()? / factor).to_string());
+                stand_in.default =
+                    row.default.filter(|_| key.ends_with(".hours")).and_then(hours).map(|h| &*h.leak());
+            }
             if factor != 1 {
                 stand_in.kind = Kind::Int;
-                stand_in.default = None;
-                stand_in.limit = match row.limit {
-                    Limit::AtLeast(min) => Limit::Between(min, i32::MAX.into()),
-                    other => other,
-                };
             }
             stand_in
         })
