@@ -1,0 +1,3 @@
+//! Tests that drive whole brokers over sockets. They are one binary, so that it links once.
+
+mod support;
