@@ -8,5 +8,6 @@ mod host;
 mod wire;
 
 mod config;
+mod coordinator;
 
 pub use config::{Config, ConfigError};

@@ -8,6 +8,7 @@ mod compression;
 mod control;
 mod header;
 mod records;
+mod validate;
 pub mod varint;
 
 pub use batch::{Batch, batches};
@@ -16,6 +17,7 @@ pub use compression::Compression;
 pub use control::{ControlType, Marker, end_txn_marker};
 pub use header::{HEADER_LEN, Header, LOG_OVERHEAD, sequence_after, stamp};
 pub use records::Record;
+pub use validate::{InvalidBatch, validate};
 
 pub const NO_TIMESTAMP: i64 = -1;
 pub const NO_PRODUCER_ID: i64 = -1;
