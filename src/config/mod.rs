@@ -135,6 +135,11 @@ impl Config {
         Self { layers, ..self.clone() }.under(&[])
     }
 
+    /// Whether exactly this key, prefix included, was given.
+    pub fn gives(&self, key: &str) -> bool {
+        self.layers.get(key).is_some()
+    }
+
     /// The settings with the `listener.name.NAME.` keys in force.
     pub fn for_listener(&self, name: &str) -> Self {
         self.clone().under(&[listener_prefix(name)])

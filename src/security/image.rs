@@ -49,8 +49,8 @@ impl SecurityImage {
         }
     }
 
-    pub fn credential(&self, user: &str, mechanism: ScramMechanism) -> Option<&ScramCredential> {
-        self.credentials.get(&(user.into(), mechanism)).map(Arc::as_ref)
+    pub fn credential(&self, user: &str, mechanism: ScramMechanism) -> Option<Arc<ScramCredential>> {
+        self.credentials.get(&(user.into(), mechanism)).cloned()
     }
 }
 

@@ -1,16 +1,24 @@
 //! Who a client is, what it may do, and how much.
+//!
+//! A [`ListenerSecurity`] does a connection's TLS handshake and gives it a [`Login`], which names
+//! its [`Principal`]. Handlers then ask [`Security`] about each resource. ACLs, SCRAM credentials
+//! and quotas are durable in the metadata log and arrive here as a [`SecurityImage`].
 
 mod acl;
 mod image;
+mod listener;
+mod login;
+mod outgoing;
 mod principal;
 mod quota;
 mod sasl;
+mod tls;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use anyhow::Context;
 use arc_swap::ArcSwap;
-use kafka_protocol::ResponseError as ErrorCode;
 
 use self::acl::Authorizer;
 pub use self::acl::{
@@ -18,19 +26,60 @@ pub use self::acl::{
     PatternType, Permission, Resource, ResourceType,
 };
 pub use self::image::{SecurityImage, SecurityRecord};
+pub use self::listener::{ListenerSecurity, check_stores};
+pub use self::login::Login;
+pub use self::outgoing::client_dialer;
 pub use self::principal::Principal;
-pub use self::quota::{EntityName, QuotaEntity, QuotaKind};
+pub use self::quota::{EntityName, QuotaEntity, QuotaKind, Quotas};
 pub use self::sasl::{ScramCredential, ScramMechanism};
+use crate::config::{Listener, LiveConfig};
+use crate::error::ErrorCode;
+use crate::host::Host;
+use crate::wire::Dialer;
 
 pub struct Security {
+    host: Host,
+    config: LiveConfig,
     authorizer: Option<Authorizer>,
     image: ArcSwap<SecurityImage>,
+    quotas: Quotas,
 }
 
 impl Security {
+    pub fn new(host: Host, config: LiveConfig) -> anyhow::Result<Arc<Self>> {
+        let settings = config.get();
+        let named = settings.authorizer_class_name.as_ref().is_some_and(|name| !name.is_empty());
+        let authorizer = named
+            .then(|| Authorizer::new(&settings.super_users, settings.allow_everyone_if_no_acl_found))
+            .transpose()?;
+        let quotas = Quotas::new(&settings);
+        Ok(Arc::new(Self { host, config, authorizer, image: ArcSwap::default(), quotas }))
+    }
+
+    /// Loads a listener's certificates, users and token keys.
+    pub async fn listener(
+        self: &Arc<Self>,
+        listener: &Listener,
+    ) -> anyhow::Result<Arc<ListenerSecurity>> {
+        let loaded = ListenerSecurity::new(self, listener).await.map(Arc::new);
+        loaded.with_context(|| format!("Cannot secure the listener {}", listener.name))
+    }
+
+    /// Calls other nodes on their listener `name`, with this node's certificate and login.
+    pub fn dialer(&self, name: &str) -> anyhow::Result<Dialer> {
+        outgoing::node_dialer(&self.host, &self.config, name)
+    }
+
     /// Takes over the ACLs, credentials and quotas of a new metadata image.
     pub fn apply(&self, image: &SecurityImage) {
-        self.image.store(Arc::new(image.clone()));
+        let previous = self.image.swap(Arc::new(image.clone()));
+        if !previous.quotas.ptr_eq(&image.quotas) {
+            self.quotas.set_limits(image);
+        }
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
     pub fn has_authorizer(&self) -> bool {

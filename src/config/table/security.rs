@@ -3,7 +3,7 @@
 macro_rules! security { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     /// The file with this node's private key and certificates.
     ssl_keystore_location: Option<String>, live();
-    /// The format of the key store.
+    /// The format of the key store. Klamm goes by the file's content.
     ssl_keystore_type: String = "JKS", one_of(&["JKS", "PKCS12", "PEM"]), live();
     /// The password of the key store.
     ssl_keystore_password: Option<Secret>, live();
@@ -15,7 +15,7 @@ macro_rules! security { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     ssl_keystore_certificate_chain: Option<Secret>, live();
     /// The file with the certificates that peers and clients are checked against.
     ssl_truststore_location: Option<String>, live();
-    /// The format of the trust store.
+    /// The format of the trust store. Klamm goes by the file's content.
     ssl_truststore_type: String = "JKS", one_of(&["JKS", "PKCS12", "PEM"]), live();
     /// The password of the trust store.
     ssl_truststore_password: Option<Secret>, live();
@@ -37,9 +37,12 @@ macro_rules! security { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     sasl_jaas_config: Option<Secret>;
     /// A JAAS file with a `KafkaServer` section. Also read from this option in `KAFKA_OPTS`.
     java_security_auth_login_config: Option<String>;
-    /// The mechanism by which brokers log in to each other.
+    /// SCRAM users that exist until the cluster stores a credential for them, as
+    /// `NAME=PASSWORD,NAME=PASSWORD`.
+    sasl_scram_bootstrap_users: Option<Secret>;
+    /// The mechanism by which brokers log in to each other. Unset: the listener's first.
     sasl_mechanism_inter_broker_protocol: Option<String>;
-    /// The mechanism by which nodes log in to controllers.
+    /// The mechanism by which nodes log in to controllers. Unset: the listener's first.
     sasl_mechanism_controller_protocol: Option<String>;
     /// The largest request before a login.
     sasl_server_max_receive_size: i32 = "524288", at_least(1);
@@ -52,6 +55,15 @@ macro_rules! security { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
         "org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler",
         "org.apache.kafka.common.security.plain.internals.PlainServerCallbackHandler"
     ]);
+    /// Kafka's own handler is built in. Any other stops the start.
+    sasl_login_callback_handler_class: Option<String>, one_of(&[
+        "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler"
+    ]);
+    /// Kafka's own validators are built in. Any other stops the start.
+    sasl_oauthbearer_jwt_validator_class: Option<String>, one_of(&[
+        "org.apache.kafka.common.security.oauthbearer.BrokerJwtValidator",
+        "org.apache.kafka.common.security.oauthbearer.DefaultJwtValidator"
+    ]);
     /// Where the keys that sign OAUTHBEARER tokens are published.
     sasl_oauthbearer_jwks_endpoint_url: Option<String>;
     /// How often the signing keys are read again.
@@ -60,6 +72,18 @@ macro_rules! security { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     sasl_oauthbearer_expected_audience: Vec<String>;
     /// The issuer that a token must name.
     sasl_oauthbearer_expected_issuer: Option<String>;
+    /// Accepts tokens for any audience when none is expected.
+    sasl_oauthbearer_allow_unverified_audience: bool = "false";
+    /// Accepts tokens of any issuer when none is expected.
+    sasl_oauthbearer_allow_unverified_issuer: bool = "false";
+    /// Where this node gets the token by which it logs in to others.
+    sasl_oauthbearer_token_endpoint_url: Option<String>;
+    /// The client id for the token endpoint, in place of the JAAS option `clientId`.
+    sasl_oauthbearer_client_credentials_client_id: Option<String>;
+    /// The secret for the token endpoint, in place of the JAAS option `clientSecret`.
+    sasl_oauthbearer_client_credentials_client_secret: Option<Secret>;
+    /// The scope asked of the token endpoint, in place of the JAAS option `scope`.
+    sasl_oauthbearer_scope: Option<String>;
     /// The claim that holds the user name.
     sasl_oauthbearer_sub_claim_name: String = "sub";
     /// How far the clocks of the issuer and the broker may differ.
@@ -71,4 +95,8 @@ macro_rules! security { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     super_users: String = "";
     /// Whether a resource with no ACL at all is open to everyone.
     allow_everyone_if_no_acl_found: bool = "false";
+    /// The number of windows of `controller_mutation_rate` that a client may use at once.
+    controller_quota_window_num: i32 = "11", at_least(1);
+    /// The length of one such window.
+    controller_quota_window_size_seconds: i32 = "1", at_least(1);
 }}}

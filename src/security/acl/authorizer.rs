@@ -27,10 +27,6 @@ impl Authorizer {
         Ok(Self { super_users, allow_if_no_acl })
     }
 
-    pub fn is_super_user(&self, principal: &Principal) -> bool {
-        self.super_users.contains(principal.as_str())
-    }
-
     pub fn allows(
         &self,
         acls: &AclSet,
@@ -39,7 +35,7 @@ impl Authorizer {
         operation: Operation,
         resource: Resource<'_>,
     ) -> bool {
-        if self.is_super_user(principal) {
+        if self.super_users.contains(principal.as_str()) {
             return true;
         }
         let (resource_type, name) = resource.type_and_name();

@@ -13,7 +13,8 @@ pub use self::authorizer::Authorizer;
 pub use self::filter::{AclFilter, PatternFilter};
 pub use self::host::HostPattern;
 pub use self::set::AclSet;
-use kafka_protocol::ResponseError as ErrorCode;
+use crate::error::ErrorCode;
+
 
 /// The only name that the cluster resource has.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
