@@ -49,7 +49,11 @@ impl SecurityImage {
         }
     }
 
-    pub fn credential(&self, user: &str, mechanism: ScramMechanism) -> Option<Arc<ScramCredential>> {
+    pub fn credential(
+        &self,
+        user: &str,
+        mechanism: ScramMechanism,
+    ) -> Option<Arc<ScramCredential>> {
         self.credentials.get(&(user.into(), mechanism)).cloned()
     }
 }

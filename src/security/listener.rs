@@ -40,7 +40,10 @@ impl ListenerSecurity {
 
 /// Whether every TLS listener could load its stores under these settings. Blocks.
 pub fn check_stores(config: &Config) -> Result<()> {
-    config.listeners.iter().filter(|listener| listener.protocol.uses_tls()).try_for_each(|listener| {
-        TlsServer::check(config, listener).with_context(|| format!("Listener {}", listener.name))
-    })
+    config.listeners.iter().filter(|listener| listener.protocol.uses_tls()).try_for_each(
+        |listener| {
+            TlsServer::check(config, listener)
+                .with_context(|| format!("Listener {}", listener.name))
+        },
+    )
 }

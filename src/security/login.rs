@@ -27,8 +27,15 @@ struct Sasl {
 enum State {
     Handshake,
     /// After SaslHandshake v0 the tokens come `bare`, in frames without a request header.
-    Exchanging { server: usize, exchange: Exchange, bare: bool },
-    Session { server: usize, expiry: Option<Instant> },
+    Exchanging {
+        server: usize,
+        exchange: Exchange,
+        bare: bool,
+    },
+    Session {
+        server: usize,
+        expiry: Option<Instant>,
+    },
     Failed,
 }
 

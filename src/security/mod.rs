@@ -50,7 +50,9 @@ impl Security {
         let settings = config.get();
         let named = settings.authorizer_class_name.as_ref().is_some_and(|name| !name.is_empty());
         let authorizer = named
-            .then(|| Authorizer::new(&settings.super_users, settings.allow_everyone_if_no_acl_found))
+            .then(|| {
+                Authorizer::new(&settings.super_users, settings.allow_everyone_if_no_acl_found)
+            })
             .transpose()?;
         let quotas = Quotas::new(&settings);
         Ok(Arc::new(Self { host, config, authorizer, image: ArcSwap::default(), quotas }))

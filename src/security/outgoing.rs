@@ -19,7 +19,8 @@ pub fn client_dialer(host: Host, properties: &Properties) -> Result<Dialer> {
         .context("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
     // A client's security settings have the names of a broker's.
     let mut settings = properties.clone();
-    settings.retain(|key, _| ["ssl.", "sasl.", "java.security."].iter().any(|p| key.starts_with(p)));
+    settings
+        .retain(|key, _| ["ssl.", "sasl.", "java.security."].iter().any(|p| key.starts_with(p)));
     let config = LiveConfig::new(Config::new(settings)?);
     let login = || SaslClient::for_client(&host, &config.get(), given("sasl.mechanism", "GSSAPI"));
     Ok(Dialer::new(host.clone(), Secured::handshake(&host, &config, "", protocol, login)?))
@@ -53,7 +54,8 @@ impl Secured {
         protocol: SecurityProtocol,
         login: impl FnOnce() -> Result<SaslClient>,
     ) -> Result<Option<Arc<dyn Handshake>>> {
-        let tls = protocol.uses_tls().then(|| TlsClient::new(host, config, listener)).transpose()?;
+        let tls =
+            protocol.uses_tls().then(|| TlsClient::new(host, config, listener)).transpose()?;
         let sasl = protocol.uses_sasl().then(login).transpose()?.map(Arc::new);
         Ok((tls.is_some() || sasl.is_some()).then(|| Arc::new(Self { tls, sasl }) as _))
     }

@@ -3,12 +3,14 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::future::BoxFuture;
 use kafka_protocol::messages::{ApiVersionsRequest, ResponseHeader};
 use kafka_protocol::protocol::{HeaderVersion, Request, StrBytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::Instant;
 
 use super::decode::decode_response;
 use super::{QUORUM_API_KEY, encode_request, finish_frame};
@@ -24,6 +26,11 @@ pub trait Handshake: Send + Sync {
         socket: Socket,
         address: &'a str,
     ) -> BoxFuture<'a, io::Result<Connection>>;
+}
+
+/// Logs in again on a connection whose login is about to expire (KIP-368).
+pub trait Renewal: Send + Sync {
+    fn renew(self: Arc<Self>, connection: &mut Connection) -> BoxFuture<'_, io::Result<()>>;
 }
 
 #[derive(Clone)]
@@ -55,11 +62,17 @@ pub struct Connection {
     socket: Socket,
     input: BytesMut,
     correlation_id: i32,
+    renewal: Option<(Instant, Arc<dyn Renewal>)>,
 }
 
 impl Connection {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, input: BytesMut::new(), correlation_id: 0 }
+        Self { socket, input: BytesMut::new(), correlation_id: 0, renewal: None }
+    }
+
+    /// Has `renewal` run ahead of the first call that is made after `delay`.
+    pub fn renew_after(&mut self, delay: Duration, renewal: Arc<dyn Renewal>) {
+        self.renewal = Instant::now().checked_add(delay).map(|due| (due, renewal));
     }
 
     pub fn local_address(&self) -> io::Result<SocketAddr> {
@@ -67,6 +80,7 @@ impl Connection {
     }
 
     pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
+        self.renew_if_due().await?;
         let correlation_id = self.send(request, version).await?;
         self.receive::<R>(correlation_id, version).await
     }
@@ -79,11 +93,16 @@ impl Connection {
         version: i16,
         hurry: impl Future<Output = ()>,
     ) -> io::Result<R::Response> {
+        self.renew_if_due().await?;
         let correlation_id = self.send(request, version).await?;
         tokio::select! {
             biased;
             response = self.receive::<R>(correlation_id, version) => return response,
             () = hurry => {}
+        }
+        if self.renewal.as_ref().is_some_and(|(due, _)| *due <= Instant::now()) {
+            // The peer closes a connection that sends anything else on an expired login.
+            return self.receive::<R>(correlation_id, version).await;
         }
         self.send(&ApiVersionsRequest::default(), 0).await?;
         let response = self.receive::<R>(correlation_id, version).await?;
@@ -92,6 +111,7 @@ impl Connection {
     }
 
     pub async fn call_quorum(&mut self, body: &[u8]) -> io::Result<Bytes> {
+        self.renew_if_due().await?;
         let correlation_id = self.next_correlation_id();
         let mut frame = Vec::with_capacity(12 + body.len());
         frame.put_i32(0);
@@ -109,6 +129,13 @@ impl Connection {
     /// Resolves when the peer closes or resets an idle connection.
     pub async fn closed(&mut self) {
         let _ = self.read_frame().await;
+    }
+
+    async fn renew_if_due(&mut self) -> io::Result<()> {
+        match self.renewal.take_if(|(due, _)| *due <= Instant::now()) {
+            Some((_, renewal)) => renewal.renew(self).await,
+            None => Ok(()),
+        }
     }
 
     async fn send<R: Request>(&mut self, request: &R, version: i16) -> io::Result<i32> {

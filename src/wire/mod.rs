@@ -5,7 +5,7 @@ mod connection;
 mod decode;
 mod encode;
 
-pub use connection::{Connection, Dialer, Handshake};
+pub use connection::{Connection, Dialer, Handshake, Renewal};
 pub use decode::decode;
 pub use encode::{encode_request, encode_response, finish_frame, start_response};
 

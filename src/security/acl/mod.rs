@@ -15,7 +15,6 @@ pub use self::host::HostPattern;
 pub use self::set::AclSet;
 use crate::error::ErrorCode;
 
-
 /// The only name that the cluster resource has.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 /// As a literal resource name or as a host, matches every one.

@@ -105,7 +105,8 @@ impl Quotas {
     pub(super) fn set_limits(&self, image: &SecurityImage) {
         let mut limits = BTreeMap::<_, Level<Level<_>>>::new();
         for ((entity, kind), &limit) in &image.quotas {
-            let owner = limits.entry(*kind).or_default().slot(entity.ip.as_ref().or(entity.user.as_ref()));
+            let owner =
+                limits.entry(*kind).or_default().slot(entity.ip.as_ref().or(entity.user.as_ref()));
             *owner.slot(entity.client_id.as_ref()) = Some(limit);
         }
         let limited = limits.keys().map(|&kind| 1 << kind as u8).sum();
@@ -113,7 +114,14 @@ impl Quotas {
         self.limited.store(limited, Ordering::Relaxed);
     }
 
-    fn meter(&self, kind: QuotaKind, owner: &str, client: &str, amount: f64, now: Instant) -> Duration {
+    fn meter(
+        &self,
+        kind: QuotaKind,
+        owner: &str,
+        client: &str,
+        amount: f64,
+        now: Instant,
+    ) -> Duration {
         let mut state = self.state.lock();
         let Some((limit, key)) = state.find(kind, owner, client) else { return Duration::ZERO };
         if state.meters.len() >= state.sweep_at {

@@ -52,10 +52,11 @@ impl SaslClient {
         let credential = if mechanism == Mechanism::OAuthBearer {
             Credential::Token(TokenSource::new(host, config, module.as_ref())?)
         } else {
-            let (user, password) = module.as_ref().and_then(LoginModule::own_login).with_context(|| {
-                let class = mechanism.login_module();
-                format!("its sasl.jaas.config needs {class} with a username and a password")
-            })?;
+            let (user, password) =
+                module.as_ref().and_then(LoginModule::own_login).with_context(|| {
+                    let class = mechanism.login_module();
+                    format!("its sasl.jaas.config needs {class} with a username and a password")
+                })?;
             Credential::Password { user: user.into(), password: password.into() }
         };
         Ok(Self { host: host.clone(), mechanism, credential })
@@ -64,7 +65,8 @@ impl SaslClient {
     /// Returns how long the login lasts, if the server limits it.
     pub async fn log_in(&self, connection: &mut Connection) -> io::Result<Option<Duration>> {
         let name = self.mechanism.name();
-        let request = SaslHandshakeRequest::default().with_mechanism(StrBytes::from_static_str(name));
+        let request =
+            SaslHandshakeRequest::default().with_mechanism(StrBytes::from_static_str(name));
         let offer = connection.call(&request, 1).await?;
         if offer.error_code != 0 {
             return Err(refused(format!("the listener offers {:?}, not {name}", offer.mechanisms)));

@@ -22,7 +22,8 @@ impl LoginModule {
     /// the JAAS file has.
     pub fn find(config: &Config, mechanism: Mechanism, sections: &[&str]) -> Result<Option<Self>> {
         let line = config.sasl_jaas_config.as_ref().map(|line| Self::parse(line.expose()));
-        let mut modules = Vec::from_iter(line.transpose().context("sasl.jaas.config is not valid")?);
+        let mut modules =
+            Vec::from_iter(line.transpose().context("sasl.jaas.config is not valid")?);
         if let Some(path) = &config.java_security_auth_login_config
             && !modules.iter().any(|module| module.serves(mechanism))
         {
@@ -50,7 +51,8 @@ impl LoginModule {
 
     fn parse(line: &str) -> Result<Self> {
         let mut tokens = Tokens(line.chars().peekable());
-        let module = tokens.next()?.context("it is empty").and_then(|first| tokens.module(first))?;
+        let module =
+            tokens.next()?.context("it is empty").and_then(|first| tokens.module(first))?;
         ensure!(tokens.next()?.is_none(), "it must hold exactly one login module");
         Ok(module)
     }
@@ -123,7 +125,9 @@ impl Tokens<'_> {
             };
             let place = format!("in option number {}", options.len() + 1);
             self.expect('=', &place)?;
-            let Some(Token::Text(value)) = self.next()? else { bail!("a value is missing {place}") };
+            let Some(Token::Text(value)) = self.next()? else {
+                bail!("a value is missing {place}")
+            };
             options.insert(name, value);
         }
     }
@@ -142,7 +146,8 @@ impl Tokens<'_> {
                 }
                 '/' if self.0.next_if_eq(&'*').is_some() => {
                     let mut previous = ' ';
-                    self.0.find(|&next| (std::mem::replace(&mut previous, next), next) == ('*', '/'));
+                    self.0
+                        .find(|&next| (std::mem::replace(&mut previous, next), next) == ('*', '/'));
                 }
                 '"' | '\'' => return self.quoted(character).map(|text| Some(Token::Text(text))),
                 _ if character.is_whitespace() => {}

@@ -27,7 +27,8 @@ impl PlainUsers {
             return Err(Failure::new("Invalid SASL/PLAIN response: expected 3 tokens"));
         };
         let given = hash(password);
-        let matches = |known: &Digest| verify_slices_are_equal(known.as_ref(), given.as_ref()).is_ok();
+        let matches =
+            |known: &Digest| verify_slices_are_equal(known.as_ref(), given.as_ref()).is_ok();
         if password.is_empty() || !self.0.get(user).is_some_and(matches) {
             return Err(Failure::new("Authentication failed: Invalid username or password"));
         }

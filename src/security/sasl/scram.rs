@@ -31,7 +31,8 @@ impl Challenge {
         let message = str::from_utf8(message).map_err(|_| malformed())?;
         let (authorization_id, bare) = super::split_header(message).ok_or_else(malformed)?;
         let mut fields = bare.split(',');
-        let user = field(&mut fields, "n=").and_then(|name| unescape(name).ok_or_else(malformed))?;
+        let user =
+            field(&mut fields, "n=").and_then(|name| unescape(name).ok_or_else(malformed))?;
         let client_nonce = field(&mut fields, "r=")?;
         if fields.any(|extension| extension == "tokenauth=true") {
             return Err(Failure::new("Authentication failed: delegation tokens are not supported"));
@@ -62,7 +63,8 @@ impl Challenge {
         let (binding, nonce) = (decode(field(&mut fields, "c=")?)?, field(&mut fields, "r=")?);
         // librdkafka before 2.6.1 puts its own nonce in front once more. The proof still covers
         // the server's fresh nonce, so that one form cannot be replayed either.
-        let fresh = nonce == self.nonce || nonce.strip_prefix(&self.client_nonce) == Some(&self.nonce);
+        let fresh =
+            nonce == self.nonce || nonce.strip_prefix(&self.client_nonce) == Some(&self.nonce);
 
         let transcript = format!("{},{signed}", self.transcript);
         let Self { mechanism, credential, .. } = self;
@@ -70,7 +72,8 @@ impl Challenge {
         let proof = decode(proof)?;
         let stored_key = mechanism.hash(&xor(&proof, &signature));
         let proven = verify_slices_are_equal(&stored_key, &credential.stored_key).is_ok();
-        if !(proven && proof.len() == signature.len() && fresh && binding == self.header.as_bytes()) {
+        if !(proven && proof.len() == signature.len() && fresh && binding == self.header.as_bytes())
+        {
             return Err(invalid_credentials(mechanism));
         }
         Ok((self.user, server_proof(mechanism, &credential, &transcript)))
@@ -107,7 +110,10 @@ impl Introduction {
         let transcript = format!("{},{challenge},{signed}", self.bare);
         let signature = mechanism.hmac(&credential.stored_key, transcript.as_bytes());
         let proof = BASE64.encode(xor(&mechanism.client_key(&salted), &signature));
-        Ok((format!("{signed},p={proof}").into(), server_proof(mechanism, &credential, &transcript)))
+        Ok((
+            format!("{signed},p={proof}").into(),
+            server_proof(mechanism, &credential, &transcript),
+        ))
     }
 }
 

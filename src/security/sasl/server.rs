@@ -55,7 +55,8 @@ impl SaslServer {
             "set sasl.enabled.mechanisms. Kafka's default, {}",
             super::NO_KERBEROS
         );
-        let mechanisms: Result<Vec<_>> = enabled.iter().map(|name| Mechanism::parse(name)).collect();
+        let mechanisms: Result<Vec<_>> =
+            enabled.iter().map(|name| Mechanism::parse(name)).collect();
         let mechanisms = mechanisms.context("sasl.enabled.mechanisms")?;
         let between_nodes = Mechanism::between_nodes(&config, listener)?;
         if let Some(missing) = between_nodes.filter(|chosen| !mechanisms.contains(chosen)) {
@@ -66,7 +67,8 @@ impl SaslServer {
             let config = config.for_mechanism(listener, mechanism.name());
             let for_nodes = between_nodes == Some(mechanism);
             let users = Users::load(security, &config, listener, mechanism, for_nodes).await;
-            let max_lifetime = Duration::from_millis(config.connections_max_reauth_ms.unsigned_abs());
+            let max_lifetime =
+                Duration::from_millis(config.connections_max_reauth_ms.unsigned_abs());
             servers.push(Self {
                 mechanism,
                 security: security.clone(),
@@ -91,8 +93,13 @@ impl SaslServer {
                 let image = self.security.image.load();
                 let credential = |user: &str| {
                     // A stored credential of either mechanism retires the configured password.
-                    let stored = ScramMechanism::ALL.iter().any(|&m| image.credential(user, m).is_some());
-                    if stored { image.credential(user, mechanism) } else { configured.get(user).cloned() }
+                    let stored =
+                        ScramMechanism::ALL.iter().any(|&m| image.credential(user, m).is_some());
+                    if stored {
+                        image.credential(user, mechanism)
+                    } else {
+                        configured.get(user).cloned()
+                    }
                 };
                 let nonce = nonce(&self.security.host);
                 let (challenge, reply) = Challenge::new(mechanism, message, &nonce, credential)?;
@@ -141,12 +148,15 @@ impl Users {
             Mechanism::Scram(scram) => {
                 // Nodes must be able to log in to each other before they can store anything.
                 let node = module.as_ref().and_then(LoginModule::own_login).filter(|_| for_nodes);
-                let users = bootstrap_users(config)?.into_iter().chain(node).map(|(user, password)| {
-                    let (salt, iterations) = (nonce(&security.host), *ScramCredential::ITERATIONS.start());
-                    let salted = scram.salt_password(password, salt.as_bytes(), iterations);
-                    let credential = ScramCredential::new(scram, &salted, salt.as_bytes(), iterations);
-                    (user.to_owned(), Arc::new(credential))
-                });
+                let users =
+                    bootstrap_users(config)?.into_iter().chain(node).map(|(user, password)| {
+                        let (salt, iterations) =
+                            (nonce(&security.host), *ScramCredential::ITERATIONS.start());
+                        let salted = scram.salt_password(password, salt.as_bytes(), iterations);
+                        let credential =
+                            ScramCredential::new(scram, &salted, salt.as_bytes(), iterations);
+                        (user.to_owned(), Arc::new(credential))
+                    });
                 Ok(Self::Scram(scram, users.collect()))
             }
             Mechanism::OAuthBearer => {

@@ -121,7 +121,8 @@ impl Source {
     }
 
     fn system() -> Result<Self> {
-        let paths = std::env::var("SSL_CERT_FILE").into_iter().chain(SYSTEM_BUNDLES.map(Into::into));
+        let paths =
+            std::env::var("SSL_CERT_FILE").into_iter().chain(SYSTEM_BUNDLES.map(Into::into));
         let mut bundles = paths.map(|path| Self::file("the system's certificates", &path, &None));
         let bundle = bundles.find(|bundle| bundle.content.is_ok());
         bundle.context("found no certificates to trust: set ssl.truststore.location")

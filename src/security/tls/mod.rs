@@ -42,7 +42,8 @@ impl TlsServer {
         }
         let rules = MappingRules::parse(&settings.ssl_principal_mapping_rules)
             .context("ssl.principal.mapping.rules is not valid")?;
-        let build = move |material: &Material, config: &Config| material.server(config, client_auth);
+        let build =
+            move |material: &Material, config: &Config| material.server(config, client_auth);
         Ok(Self {
             config: Reloading::new(host, config, &listener.name, build)?,
             rules: (!listener.protocol.uses_sasl()).then_some(rules),
@@ -96,7 +97,8 @@ impl TlsClient {
     pub async fn connect(&self, socket: Socket, server: &str) -> io::Result<Socket> {
         let name = ServerName::try_from(server.to_owned()).map_err(io::Error::other)?;
         let connector = TlsConnector::from(self.0.get().await);
-        let failed = |error: io::Error| io::Error::new(error.kind(), format!("TLS failed: {error}"));
+        let failed =
+            |error: io::Error| io::Error::new(error.kind(), format!("TLS failed: {error}"));
         connector.connect(name, Transport::new(socket)).await.map(into_socket).map_err(failed)
     }
 }

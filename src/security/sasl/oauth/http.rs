@@ -109,7 +109,8 @@ fn body(reply: &[u8]) -> Result<Vec<u8>> {
     let head = head.to_lowercase();
     let status = head.split(' ').nth(1).unwrap_or_default();
     ensure!(status == "200", "the reply has status {status:?}");
-    if !head.lines().any(|line| line.starts_with("transfer-encoding:") && line.contains("chunked")) {
+    if !head.lines().any(|line| line.starts_with("transfer-encoding:") && line.contains("chunked"))
+    {
         return Ok(rest.to_vec());
     }
     let mut body = Vec::new();
@@ -139,7 +140,8 @@ mod tests {
     #[test]
     fn reads_plain_and_chunked_bodies() {
         assert_eq!(body(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}").unwrap(), b"{}");
-        let chunked = b"HTTP/1.1 200 \r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n2\r\n }\r\n0\r\n\r\n";
+        let chunked =
+            b"HTTP/1.1 200 \r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n2\r\n }\r\n0\r\n\r\n";
         assert_eq!(body(chunked).unwrap(), b"{ }");
         assert!(body(&chunked[..chunked.len() - 8]).is_err());
         assert!(body(b"HTTP/1.1 404 Not Found\r\n\r\n{}").is_err());

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
-use aws_lc_rs::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm};
+use aws_lc_rs::signature::{
+    self, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm,
+};
 use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -104,12 +106,21 @@ impl SigningKeys {
         Ok(keys)
     }
 
-    pub fn verify(&self, id: Option<&str>, algorithm: &str, signed: &[u8], signature: &[u8]) -> bool {
+    pub fn verify(
+        &self,
+        id: Option<&str>,
+        algorithm: &str,
+        signed: &[u8],
+        signature: &[u8],
+    ) -> bool {
         let set = self.current.load();
         let named = |key: &&Key| id.is_none() || key.kid.as_deref() == id;
         if !set.keys.iter().any(|key| named(&key)) {
             self.unknown_key.notify_one();
         }
-        set.keys.iter().filter(named).any(|key| key.verifies(algorithm, signed, signature).is_some())
+        set.keys
+            .iter()
+            .filter(named)
+            .any(|key| key.verifies(algorithm, signed, signature).is_some())
     }
 }

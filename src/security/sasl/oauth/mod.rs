@@ -47,7 +47,10 @@ impl TokenValidator {
         let audiences = config.sasl_oauthbearer_expected_audience.clone();
         let issuer = config.sasl_oauthbearer_expected_issuer.clone();
         let checked = [
-            ("audience", !audiences.is_empty() || config.sasl_oauthbearer_allow_unverified_audience),
+            (
+                "audience",
+                !audiences.is_empty() || config.sasl_oauthbearer_allow_unverified_audience,
+            ),
             ("issuer", issuer.is_some() || config.sasl_oauthbearer_allow_unverified_issuer),
         ];
         for (claim, settled) in checked {
@@ -112,11 +115,12 @@ impl TokenValidator {
 
 /// Splits a client's message into the identity that it asks for and its token.
 pub fn parse_message(message: &[u8]) -> Result<(String, &str), Failure> {
-    let parsed = str::from_utf8(message).ok().and_then(split_header).and_then(|(identity, rest)| {
-        let value = rest.split('\x01').find_map(|pair| pair.strip_prefix("auth="))?;
-        let (scheme, token) = value.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| (identity, token.trim()))
-    });
+    let parsed =
+        str::from_utf8(message).ok().and_then(split_header).and_then(|(identity, rest)| {
+            let value = rest.split('\x01').find_map(|pair| pair.strip_prefix("auth="))?;
+            let (scheme, token) = value.split_once(' ')?;
+            scheme.eq_ignore_ascii_case("bearer").then(|| (identity, token.trim()))
+        });
     parsed.ok_or_else(|| Failure::new("Invalid OAUTHBEARER client first message"))
 }
 

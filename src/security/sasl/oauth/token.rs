@@ -49,7 +49,8 @@ impl TokenSource {
             Some(_) => serde_json::from_slice(&content).context("the token reply is not JSON")?,
             None => serde_json::json!({ "access_token": String::from_utf8_lossy(&content) }),
         };
-        let token = reply["access_token"].as_str().context("the token reply has no access_token")?;
+        let token =
+            reply["access_token"].as_str().context("the token reply has no access_token")?;
         Ok(format!("n,,\x01auth=Bearer {}\x01\x01", token.trim()).into_bytes())
     }
 }

@@ -52,7 +52,8 @@ pub fn read(bytes: &[u8], passwords: Passwords<'_>) -> Result<Store> {
 fn recover(protected: &[u8], password: &str) -> Result<Vec<u8>> {
     let mut info = Der(protected).sequence()?;
     let _algorithm = info.sequence()?;
-    let (salt, rest): (&Sha1, _) = info.take(der::OCTET_STRING)?.split_first_chunk().context(SHORT)?;
+    let (salt, rest): (&Sha1, _) =
+        info.take(der::OCTET_STRING)?.split_first_chunk().context(SHORT)?;
     let (masked, check): (_, &Sha1) = rest.split_last_chunk().context(SHORT)?;
     let password = utf16(password);
     let hashes = std::iter::successors(Some(*salt), |last| Some(sha1(&[&password, last])));
@@ -65,7 +66,9 @@ fn recover(protected: &[u8], password: &str) -> Result<Vec<u8>> {
 
 fn sha1(parts: &[&[u8]]) -> Sha1 {
     let mut hash = Sha1::default();
-    hash.copy_from_slice(digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &parts.concat()).as_ref());
+    hash.copy_from_slice(
+        digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &parts.concat()).as_ref(),
+    );
     hash
 }
 

@@ -52,7 +52,9 @@ fn read_bags(mut bags: Der<'_>, key_password: Option<&str>, store: &mut Store) -
                 let certificate = typed(&mut value)?.1.take(der::OCTET_STRING)?;
                 store.certificates.push(certificate.to_vec().into());
             }
-            (KEY_BAG, Some(_)) => store.keys.push(PrivatePkcs8KeyDer::from(value.0.to_vec()).into()),
+            (KEY_BAG, Some(_)) => {
+                store.keys.push(PrivatePkcs8KeyDer::from(value.0.to_vec()).into())
+            }
             (SHROUDED_KEY_BAG, Some(password)) => {
                 let key = pbe::decrypt_key(value.0, password)?;
                 store.keys.push(PrivatePkcs8KeyDer::from(key).into());
