@@ -114,6 +114,8 @@ def librdkafka() -> Path:
         _call("./configure", "--disable-curl", "--disable-gssapi", "--disable-debug-symbols", cwd=home)
         _call("make", jobs, "libs", cwd=home)
         _call("make", jobs, "-C", "tests", "build", cwd=home)
+        # The tests would otherwise race each other to compile their Java peers.
+        _call("make", "-C", "tests", "java", f"KAFKA_PATH={kafka()}", cwd=home)
 
     return _cached(f"librdkafka-{crate['version'].split('+')[1]}", build)
 
@@ -155,10 +157,19 @@ def jdk_tool(name: str) -> str:
 def _archive_classes(home: Path) -> None:
     """Halves a tool's start-up time with an archive of parsed classes."""
     names: list[str] = []
-    for pattern in ("kafka-clients-*", "kafka-tools-*", "jopt-*", "argparse4j-*", "slf4j-*", "jackson-core-*"):
+    for pattern in (
+        "kafka-clients-*",
+        "kafka-tools-*",
+        "jopt-*",
+        "argparse4j-*",
+        "slf4j-*",
+        "jackson-core-*",
+    ):
         for jar in (home / "libs").glob(pattern):
             with zipfile.ZipFile(jar) as archive:
-                names += [name.removesuffix(".class") for name in archive.namelist() if name.endswith(".class")]
+                names += [
+                    name.removesuffix(".class") for name in archive.namelist() if name.endswith(".class")
+                ]
     java = Path(shutil.which(jdk_tool("java")) or "java").resolve()
     listed = home / "classes.txt"
     listed.write_text((java.parent.parent / "lib" / "classlist").read_text() + "\n".join(names) + "\n")
@@ -183,7 +194,9 @@ def _cached(name: str, build: Callable[[Path], None]) -> Path:
 @cache
 def _cargo_metadata() -> dict[str, Any]:
     host = re.findall(r"host: (\S+)", _call("rustc", "-vV", cwd=ROOT))[0]
-    return dict(json.loads(_call("cargo", "metadata", "--format-version=1", "--filter-platform", host, cwd=ROOT)))
+    return dict(
+        json.loads(_call("cargo", "metadata", "--format-version=1", "--filter-platform", host, cwd=ROOT))
+    )
 
 
 def _has_package(name: str) -> bool:

@@ -1,0 +1,74 @@
+"""The clients' own test suites, unedited, on three nodes.
+
+`compat/suites` lists the tests that need a broker and that Apache Kafka passes. Each must report a pass:
+both suites skip what a broker does not advertise, so a skip fails here.
+"""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import install
+from harness.cluster import Cluster
+from harness.expect import expect, matches
+from harness.run import Run
+
+_LIBRDKAFKA_AT_ONCE = 8
+_LIBRDKAFKA_LONGEST = "0113"
+_TIMEOUT = 1800
+
+
+def franz_go(run: Run) -> None:
+    binary, names = install.franz_go(), _listed(run)
+    cluster = Cluster(run, 3)
+    env = {"KGO_SEEDS": cluster.bootstrap, "KGO_TEST_RF": "3", "KGO_TEST_RECORDS": "20000"}
+    options = ["-test.v", f"-test.timeout={_TIMEOUT // 2}s", f"-test.run=^({'|'.join(names)})$"]
+    process = run.spawn("kgo", binary, *options, env=env)
+    process.wait(_TIMEOUT)
+    for name in names:
+        verdict = re.search(rf"^--- (\w+): {name} \(([\d.]+)s\)", process.output(), re.MULTILINE)
+        outcome, seconds = (verdict[1], float(verdict[2])) if verdict else ("no verdict", 0)
+        run.report(name, seconds, None if outcome == "PASS" else f"{outcome}; see {process.name}.out")
+
+
+def librdkafka_classic(run: Run) -> None:
+    _librdkafka(run, "classic")
+
+
+def librdkafka_consumer(run: Run) -> None:
+    _librdkafka(run, "consumer")
+
+
+def _librdkafka(run: Run, protocol: str) -> None:
+    home = install.librdkafka()
+    cluster = Cluster(run, 3, {"num.partitions": 4, "group.initial.rebalance.delay.ms": 3000})
+    settings = {"metadata.broker.list": cluster.bootstrap, "test.timeout.multiplier": 3}
+    env = {
+        "BROKERS": cluster.bootstrap,
+        "CI": "true",
+        "KAFKA_PATH": str(install.kafka()),
+        "LD_LIBRARY_PATH": f"{home / 'src'}:{home / 'src-cpp'}",
+        "RDKAFKA_TEST_CONF": str(run.properties("test", settings)),
+        "TEST_CONSUMER_GROUP_PROTOCOL": protocol,
+        "TEST_KAFKA_VERSION": install.KAFKA_VERSION,
+    }
+
+    def test(name: str) -> None:
+        own = {"TESTS": name[:4], "TEST_REPORT": str(run.path(f"{name}.json"))}
+        process = run.spawn(name, "./test-runner", "-L", "-p1", env=env | own, cwd=home / "tests")
+        status = process.wait(_TIMEOUT)
+        log = re.sub(r"\x1b\[\d+m", "", process.errors() + process.output())
+        reasons = re.findall(r"### Test .* failed at .*\n.*", log)[:1]
+        expect(status == 0, f"exit status {status}; see {process.name}.err\n{''.join(reasons)}")
+        matches(log, rf"^\| {name.replace('-', '_')} +\| +PASSED \|")
+
+    names = sorted(_listed(run), key=lambda name: not name.startswith(_LIBRDKAFKA_LONGEST))
+    pool = ThreadPoolExecutor(_LIBRDKAFKA_AT_ONCE)
+    run.callback(pool.shutdown, wait=False, cancel_futures=True)
+    list(pool.map(lambda name: run.named_case(name, lambda: test(name)), names))
+
+
+def _listed(run: Run) -> list[str]:
+    names = (install.COMPAT / "suites" / f"{run.name}.txt").read_text().split()
+    wanted = [name for name in names if run.wants(name)]
+    expect(wanted, "no listed test matches")
+    return wanted
