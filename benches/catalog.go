@@ -31,7 +31,9 @@ type workload struct {
 type runner func(*cluster) ([]sample, error)
 
 var (
-	serving    = settings{"log.segment.delete.delay.ms": "0", "log.retention.check.interval.ms": "5000"}
+	// serving has deleted data leave the disk at once. Kafka would otherwise delete nothing in its first 30 s.
+	serving = settings{"log.segment.delete.delay.ms": "0", "log.retention.check.interval.ms": "5000", "log.initial.task.delay.ms": "0"}
+
 	oneNode    = &setup{name: "one-node", nodes: 1, cores: 1, settings: serving}
 	twoCores   = &setup{name: "two-cores", nodes: 1, cores: 2, settings: serving}
 	threeNodes = &setup{name: "three-nodes", nodes: 3, cores: 2, settings: serving}

@@ -45,6 +45,9 @@ func (c *cluster) sample(spent reading, work int64) sample {
 	return s
 }
 
+// warm tells whether a JIT compiler, if any, took at most a twentieth of the broker's time.
+func (s sample) warm() bool { return s[jitShare] <= s[brokerShare]/20 }
+
 func (c *cluster) resetPeakMemory() (err error) {
 	for _, n := range c.nodes {
 		err = errors.Join(err, resetPeakMemory(n.process.pid()))
@@ -95,13 +98,13 @@ func (l *load) watch(window time.Duration) sample {
 }
 
 // settle is a workload's own warm-up: a second after the first work is done,
-// and longer while the JIT compiler takes over a twentieth of the broker's time.
+// and longer while the broker is not warm.
 func settle(l *load) {
 	l.report(l.await("the first reply", func() bool { return l.done.Load() > 0 }))
 	defer l.lendCompilerACore()()
 	for started := now(); ; {
 		s := l.watch(min(time.Second, options.window))
-		if s[jitShare] <= s[brokerShare]/20 || now()-started >= options.settle || !l.running() {
+		if s.warm() || now()-started >= options.settle || !l.running() {
 			return
 		}
 	}
@@ -151,12 +154,14 @@ func trials(run trial) runner {
 	}
 }
 
-// warmTrials gives a JIT compiler one trial that does not count.
+// warmTrials first gives a JIT compiler trials that do not count.
 func warmTrials(run trial) runner {
 	return func(c *cluster) ([]sample, error) {
-		if c.product.compiles && options.settle > 0 {
-			if _, err := run(c); err != nil {
+		for deadline := now() + options.settle; c.product.compiles && now() < deadline; {
+			if s, err := run(c); err != nil {
 				return nil, err
+			} else if s.warm() {
+				break
 			}
 		}
 		if err := errors.Join(c.deleteTopics(), c.resetPeakMemory()); err != nil {
