@@ -9,5 +9,6 @@ mod wire;
 
 mod config;
 mod coordinator;
+mod group;
 
 pub use config::{Config, ConfigError};
