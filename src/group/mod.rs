@@ -14,6 +14,8 @@ mod migration;
 mod offsets;
 mod records;
 mod shard;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 pub use classic::{Join, join_error, sync_error};

@@ -17,6 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::protocol::StrBytes;
 
+#[cfg(test)]
+pub use self::assignor::{Assignor, Candidate};
 pub use self::heartbeat::Heartbeat;
 pub use self::member::*;
 use super::counts::Counts;
