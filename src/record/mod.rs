@@ -8,6 +8,8 @@ mod compression;
 mod control;
 mod header;
 mod records;
+#[cfg(test)]
+mod tests;
 mod validate;
 pub mod varint;
 
