@@ -1,20 +1,18 @@
 //! Changes to the dynamic settings of one topic, broker or group.
 
-use serde::{Deserialize, Serialize};
-
 use super::value::{Kind, items};
 use super::{Config, ConfigError, Properties, Scope};
 use super::{validate_broker, validate_group, validate_topic};
 
 /// What one AlterConfigs or IncrementalAlterConfigs resource asks for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Alteration {
     /// Whether settings that `changes` leaves out are removed, as in AlterConfigs.
     pub replace_all: bool,
     pub changes: Vec<(String, Change)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Change {
     Set(String),
     Delete,

@@ -5,9 +5,8 @@ use std::path::Path;
 use super::{ConfigError, Properties};
 
 /// Variables that steer the JVM or Kafka's scripts.
-const NOT_SETTINGS: [&str; 9] = [
-    "VERSION", "HOME", "OPTS", "HEAP_", "JVM_", "GC_", "JMX_", "LOG4J_", "TOOLS_",
-];
+const NOT_SETTINGS: [&str; 9] =
+    ["VERSION", "HOME", "OPTS", "HEAP_", "JVM_", "GC_", "JMX_", "LOG4J_", "TOOLS_"];
 
 /// Where the image expects key stores and the files that hold their passwords.
 const SECRETS: &str = "/etc/kafka/secrets";
@@ -22,7 +21,8 @@ pub fn from_environment(
         if name == "OPTS" {
             let key = "java.security.auth.login.config";
             let file = |option: &str| Some(option.strip_prefix(&format!("-D{key}="))?.to_owned());
-            properties.extend(value.split_whitespace().find_map(file).map(|file| (key.into(), file)));
+            properties
+                .extend(value.split_whitespace().find_map(file).map(|file| (key.into(), file)));
         }
         if NOT_SETTINGS.iter().any(|prefix| name.starts_with(prefix)) {
             continue;
@@ -35,7 +35,11 @@ pub fn from_environment(
 }
 
 /// Resolves `ssl.*.filename` and `ssl.*.credentials`, which name files in `secrets`.
-fn from_secrets(key: String, value: String, secrets: &Path) -> Result<(String, String), ConfigError> {
+fn from_secrets(
+    key: String,
+    value: String,
+    secrets: &Path,
+) -> Result<(String, String), ConfigError> {
     let file = secrets.join(&value);
     match key.rsplit_once('.').filter(|_| key.starts_with("ssl.")) {
         Some((store, "filename")) => Ok((format!("{store}.location"), file.display().to_string())),

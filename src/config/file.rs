@@ -4,15 +4,24 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use encoding_rs::{UTF_8, WINDOWS_1252};
-use java_properties::PropertiesIter;
+use java_properties::{PropertiesIter, PropertiesWriter};
 
 use super::{ConfigError, Properties};
+
+const PATH_KEY_ENDINGS: [&str; 4] = [".dir", ".dirs", ".location", ".login.config"];
 
 /// Reads a `server.properties` or a client's properties.
 pub fn read_properties(path: &Path) -> Result<Properties, ConfigError> {
     let failed = |cause: String| ConfigError::new(format!("Cannot read {path:?}: {cause}"));
     let bytes = std::fs::read(path).map_err(|error| failed(error.to_string()))?;
     parse(&bytes).map_err(failed)
+}
+
+/// Writes a file that [`read_properties`] reads back as `properties`.
+pub fn write_properties(path: &Path, properties: &Properties) -> anyhow::Result<()> {
+    let mut writer = PropertiesWriter::new_with_encoding(std::fs::File::create(path)?, UTF_8);
+    properties.iter().try_for_each(|(key, value)| writer.write(key, value))?;
+    Ok(writer.finish()?)
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Properties, String> {
@@ -22,7 +31,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Properties, String> {
     if text.contains('\0') {
         return Err("it is not a text file. Save it as UTF-8".to_owned());
     }
-    let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(tidy).collect();
+    let mut in_paths = false;
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let lines: Vec<_> = lines.map(|line| escape_paths(line.trim(), &mut in_paths)).collect();
     let mut properties = Properties::new();
     PropertiesIter::new_with_encoding(lines.join("\n").as_bytes(), UTF_8)
         .read_into(|key, value| {
@@ -32,19 +43,20 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Properties, String> {
     Ok(properties)
 }
 
-/// Drops the spaces around a line, and escapes a Windows path that was pasted as it is:
-/// Java would read `C:\kafka\temp` as `C:kafka`, a tab and `emp`.
-fn tidy(line: &str) -> Cow<'_, str> {
-    let line = line.trim();
-    let Some((key, value)) = line.split_once('=') else { return line.into() };
-    let is_path = ["dir", "dirs", ".location", ".login.config"].iter().any(|end| key.trim().ends_with(end));
-    let continued = value.strip_suffix('\\').filter(|value| value.trim_end().ends_with(','));
-    let paths = continued.unwrap_or(value);
-    if !is_path || is_escaped(paths) {
+/// Escapes a Windows path that was pasted as it is: Java would read `C:\kafka\temp` as `C:kafka`,
+/// a tab and `emp`. `in_paths` says whether a list of paths goes on from the line before.
+fn escape_paths<'a>(line: &'a str, in_paths: &mut bool) -> Cow<'a, str> {
+    let key = line.split_once('=').map_or("", |(key, _)| key.trim());
+    if !*in_paths && !PATH_KEY_ENDINGS.iter().any(|ending| key.ends_with(ending)) {
         return line.into();
     }
-    let ending = if continued.is_some() { "\\" } else { "" };
-    format!("{key}={}{ending}", paths.replace('\\', "\\\\")).into()
+    let continued = line.strip_suffix('\\').filter(|start| start.trim_end().ends_with([',', '=']));
+    *in_paths = continued.is_some();
+    let paths = continued.unwrap_or(line);
+    if is_escaped(paths) {
+        return line.into();
+    }
+    (paths.replace('\\', "\\\\") + &line[paths.len()..]).into()
 }
 
 /// Whether each backslash starts an escape that Java would have written in a path.

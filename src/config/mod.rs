@@ -7,11 +7,15 @@ mod alter;
 mod describe;
 mod environment;
 mod file;
-mod local;
 mod layers;
 mod listener;
+mod local;
+#[cfg(test)]
+mod reference;
 mod setting;
 mod table;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod value;
 
@@ -24,13 +28,13 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 pub use alter::{Alteration, Change};
-pub use environment::from_environment;
-pub use file::read_properties;
-pub use local::{LocalPorts, local_cluster};
 pub use describe::{Entry, Synonym};
+pub use environment::from_environment;
+pub use file::{read_properties, write_properties};
 use layers::Layers;
 pub use layers::Source;
 pub use listener::{Listener, SecurityProtocol, Voter, is_loopback, join_address, split_address};
+pub use local::{LocalPorts, local_cluster, move_client_listener};
 use setting::Setting;
 pub use table::{BrokerSettings, GroupConfig, Scope, TopicConfig};
 pub use validate::{validate_broker, validate_group, validate_topic};

@@ -35,17 +35,23 @@ node! { network logs replication coordinators security settings
     struct BrokerSettings;
 }
 
-/// What a setting applies to.
+/// What a setting applies to, numbered as the protocol's resource types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    Broker,
-    Topic,
-    Group,
+    Broker = 4,
+    Topic = 2,
+    Group = 32,
 }
 
 type Table = BTreeMap<String, Setting>;
 
 impl Scope {
+    pub const ALL: [Self; 3] = [Self::Broker, Self::Topic, Self::Group];
+
+    pub fn from_resource_type(code: i8) -> Option<Self> {
+        Self::ALL.into_iter().find(|scope| *scope as i8 == code)
+    }
+
     /// Every setting of this scope, by key.
     pub fn table(self) -> &'static Table {
         static BROKER: LazyLock<Table> = LazyLock::new(broker_table);
@@ -96,8 +102,11 @@ fn stand_ins(rows: &[Setting], live: bool) -> impl Iterator<Item = Setting> {
             // Of a time in several units, only the one in hours has a default, as in Kafka.
             if row.inherited.len() > 1 {
                 let hours = |ms: &str| Some((ms.parse::<i64>().ok()? / factor).to_string());
-                stand_in.default =
-                    row.default.filter(|_| key.ends_with(".hours")).and_then(hours).map(|h| &*h.leak());
+                stand_in.default = row
+                    .default
+                    .filter(|_| key.ends_with(".hours"))
+                    .and_then(hours)
+                    .map(|h| &*h.leak());
             }
             if factor != 1 {
                 stand_in.kind = Kind::Int;
