@@ -7,6 +7,7 @@ mod builder;
 mod compression;
 mod control;
 mod header;
+mod headers;
 mod records;
 #[cfg(test)]
 mod tests;

@@ -65,7 +65,7 @@ fn check_headers(mut input: &[u8]) -> Option<()> {
 
 /// A length and that many bytes. The outer `None` is a fault, the inner one a null.
 #[inline(always)]
-fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub(super) fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     let Ok(len) = usize::try_from(varint::take_i32(input)?) else {
         return Some(None);
     };
