@@ -1,0 +1,51 @@
+//! How a place in a partition is written on the command line.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::client::Position;
+
+pub const HELP: &str = "start, end, an offset, -N for the last N records, an age such as 15m, \
+                        or a UTC time such as 2027-01-04T09:30:00Z";
+
+pub fn parse(text: &str) -> Result<Position, String> {
+    parse_at(text, SystemTime::now()).ok_or_else(|| format!("expected {HELP}"))
+}
+
+fn parse_at(text: &str, now: SystemTime) -> Option<Position> {
+    let time = match (text, text.parse::<i64>()) {
+        ("start" | "earliest" | "beginning", _) => return Some(Position::Start),
+        ("end" | "latest", _) => return Some(Position::End),
+        (_, Ok(offset @ 0..)) => return Some(Position::Offset(offset)),
+        (_, Ok(back)) => return Some(Position::BeforeEnd(back.saturating_neg())),
+        _ => match humantime::parse_duration(text) {
+            Ok(age) => now.checked_sub(age).unwrap_or(UNIX_EPOCH),
+            // The parser would take a time with any offset from UTC as UTC.
+            Err(_) if text.get(19..).is_some_and(|zone| zone.contains(['+', '-'])) => return None,
+            Err(_) => (humantime::parse_rfc3339_weak(text))
+                .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")))
+                .ok()?,
+        },
+    };
+    Some(Position::Time(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn reads_each_form() {
+        let parse = |text| parse_at(text, UNIX_EPOCH + Duration::from_secs(3600));
+        assert_eq!(parse("end"), Some(Position::End));
+        assert_eq!(parse("0"), Some(Position::Offset(0)));
+        assert_eq!(parse("-5"), Some(Position::BeforeEnd(5)));
+        assert_eq!(parse("15m"), Some(Position::Time(2_700_000)));
+        assert_eq!(parse("100years"), Some(Position::Time(0)));
+        assert_eq!(parse("1970-01-02"), Some(Position::Time(86_400_000)));
+        assert_eq!(parse("1970-01-01T00:00:01.5Z"), Some(Position::Time(1500)));
+        assert_eq!(parse("1970-01-01T05:00:00+02:00"), None);
+        assert_eq!(parse("yesterday"), None);
+    }
+}
