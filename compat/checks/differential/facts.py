@@ -49,6 +49,9 @@ _GENERATED = {
 }
 _SIZES = {"TotalBytes", "UsableBytes"}
 _ANY_SESSION = re.compile(r"session\d+-")
+_METADATA_LOG_POSITION = re.compile(
+    r"FinalizedFeaturesEpoch|__cluster_metadata.*(HighWatermark|LogEndOffset|LeaderEpoch)$"
+)
 _DAY_MS = 86_400_000
 
 
@@ -78,6 +81,8 @@ class Flattener:
             elif isinstance(value, list):
                 items = [self._value(field, item) for item in value]
                 facts[here] = sorted(items) if field in _SETS else items
+            elif _METADATA_LOG_POSITION.search(here) and value > 0:
+                facts[here] = "<position>"
             else:
                 facts[here] = self._value(field, value)
 

@@ -47,7 +47,9 @@ def committed_transactions_show_in_every_tool(tools: Tools) -> None:
     state = tools.spawn(
         f"console-consumer --topic __transaction_state --from-beginning --formatter {formatter}"
     )
-    eventually(lambda: matches(state.output(), r'"transactionalId":"ledger".*?"transactionStatus":4'))
+    eventually(
+        lambda: matches(state.output(), r'"transactionalId":"ledger".*?"transactionStatus":"CompleteCommit"')
+    )
     state.terminate()
     eventually(lambda: matches(_dump(tools, "ledger-0", "--deep-iteration"), "endTxnMarker: COMMIT"), 20)
     decoded = "transactionalId.{1,3}ledger"

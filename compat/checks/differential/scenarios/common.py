@@ -13,14 +13,12 @@ READ_COMMITTED = 1
 _MEMBER_ID_REQUIRED = 79
 
 
-def produce_request(
-    s: Session, topic: str, records: bytes | None, partition: int = 0, **fields: Any
-) -> Message:
+def produce_request(s: Session, topic: str, records: bytes, partition: int = 0, **fields: Any) -> Message:
     data = s.named(topic) | {"PartitionData": [{"Index": partition, "Records": records}]}
     return {"Acks": -1, "TimeoutMs": 10_000, "TopicData": [data]} | fields
 
 
-def produce(s: Session, topic: str, records: bytes | None, partition: int = 0, **fields: Any) -> Message:
+def produce(s: Session, topic: str, records: bytes, partition: int = 0, **fields: Any) -> Message:
     return s.call("Produce", **produce_request(s, topic, records, partition, **fields))
 
 
@@ -103,6 +101,7 @@ class Member:
     instance: str | None = None
     id: str = ""
     generation: int = -1
+    protocol: str = "range"
 
     def join(self, *protocols: str, **fields: Any) -> None:
         self.begin_join(*protocols, **fields)()
@@ -130,6 +129,7 @@ class Member:
             reply = answer()
             if reply["ErrorCode"] == 0:
                 self.id, self.generation = reply["MemberId"], reply["GenerationId"]
+                self.protocol = reply["ProtocolName"]
 
         return finish
 
@@ -138,8 +138,11 @@ class Member:
         return {"GroupId": self.group} | own | fields
 
     def sync(self, assignments: dict[str, bytes] | None = None, **fields: Any) -> None:
+        self.s.call("SyncGroup", **(self.sync_request(assignments) | fields))
+
+    def sync_request(self, assignments: dict[str, bytes] | None = None) -> Message:
         listed = [{"MemberId": member, "Assignment": data} for member, data in (assignments or {}).items()]
-        self.s.call("SyncGroup", Assignments=listed, **self.identity(**fields))
+        return self.identity(Assignments=listed, ProtocolType="consumer", ProtocolName=self.protocol)
 
     def heartbeat(self, **fields: Any) -> None:
         self.s.call("Heartbeat", **self.identity(**fields))

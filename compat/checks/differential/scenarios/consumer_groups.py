@@ -144,7 +144,7 @@ def group_migrates_both_ways(s: Session) -> None:
     classic.heartbeat()
     classic.commit(topic, 1)
     classic.join()
-    s.peek("SyncGroup", **classic.identity())
+    s.peek("SyncGroup", **classic.sync_request())
     classic.heartbeat()
     consumer.heartbeat(MemberEpoch=_LEAVE)
     consumer.describe()

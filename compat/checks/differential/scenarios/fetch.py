@@ -56,7 +56,8 @@ def fetch_ranges_and_limits(s: Session) -> None:
 @scenario("Fetch")
 def fetch_mistakes(s: Session) -> None:
     topic = _filled(s, 1)
-    fetch(s, topic, at(0, 7), at(9), MaxWaitMs=60_000, MinBytes=1)
+    fetch(s, topic, at(0, 7), at(9))
+    fetch(s, topic, at(0, 1), at(99), MaxWaitMs=60_000, MinBytes=1)
     fetch(s, topic, at(0, -1))
     fetch(s, s.name("missing"), at(0))
     fetch(s, topic, at(0), at(6))

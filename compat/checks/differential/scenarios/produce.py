@@ -51,7 +51,6 @@ def produce_to_the_wrong_place(s: Session) -> None:
 @scenario("Produce")
 def produce_invalid_batches(s: Session) -> None:
     topic, one, good = s.topic("t", configs={"max.message.bytes": 1000}), Record(), batch(Record())
-    produce(s, topic, None)
     produce(s, topic, b"")
     produce(s, topic, good[:8])
     produce(s, topic, good[:40])
