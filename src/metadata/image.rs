@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::records::Record;
+use crate::security::SecurityImage;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
@@ -22,14 +23,20 @@ pub type Nodes = SmallVec<[i32; 4]>;
 /// Settings given explicitly, by Kafka's keys.
 pub type Configs = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Image {
     pub cluster_id: Arc<str>,
+    /// How many entries of the quorum's log it reflects.
+    pub offset: u64,
     pub brokers: OrdMap<i32, Broker>,
     /// The first producer id that no block has covered.
     pub next_producer_id: i64,
+    pub last_broker_epoch: i64,
+    pub security: SecurityImage,
     topics: OrdMap<Uuid, Arc<Topic>>,
     topic_ids: OrdMap<Arc<str>, Uuid>,
+    /// The topics with a dot in their name, by that name with underscores instead.
+    dotted_topics: OrdMap<String, Uuid>,
     /// Everything but topics, which carry their own.
     configs: OrdMap<ConfigResource, Arc<Configs>>,
 }
@@ -45,14 +52,18 @@ pub struct Broker {
     pub fenced: bool,
     pub shutting_down: bool,
     pub rack: Option<String>,
+    /// The inter-broker listener first.
     pub endpoints: Vec<Endpoint>,
     /// Whether it syncs before it acknowledges, and so comes back from a crash complete.
     pub syncs: bool,
+    /// The `min.insync.replicas` of its file, which the controller's own may not match.
+    pub min_insync_replicas: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub listener: String,
+    /// Empty for a lone node that listens on every interface.
     pub host: String,
     pub port: u16,
 }
@@ -72,8 +83,10 @@ pub struct Partition {
     pub isr: Nodes,
     /// Eligible leader replicas (KIP-966): out of the ISR, yet holding all that is committed.
     pub elr: Nodes,
-    /// Replicas that would be eligible, had they not crashed with syncs off.
-    pub last_known_elr: Nodes,
+    /// While there is no leader, the last one.
+    pub last_leader: Option<i32>,
+    /// Replicas whose log has failed, until their broker restarts.
+    pub failed: Nodes,
     pub adding: Nodes,
     pub removing: Nodes,
     pub leader: Option<i32>,
@@ -115,6 +128,13 @@ impl Image {
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
         self.topics.get(&id)
+    }
+
+    /// The topic whose name is `name` when dots and underscores are taken as equal, as the names
+    /// of Kafka's metrics take them.
+    pub fn colliding_topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        let unified = name.replace('.', "_");
+        self.topic(&unified).or_else(|| self.topics.get(self.dotted_topics.get(&unified)?))
     }
 
     /// All topics, by name.
@@ -164,6 +184,7 @@ impl Image {
     pub fn apply(&mut self, record: &Record) {
         match record {
             Record::Broker(broker) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
                 self.brokers.insert(broker.id, broker.clone());
             }
             Record::RemoveBroker(id) => {
@@ -172,10 +193,14 @@ impl Image {
             Record::Topic(topic) => {
                 self.topic_ids.insert(topic.name.clone(), topic.id);
                 self.topics.insert(topic.id, topic.clone());
+                if topic.name.contains('.') {
+                    self.dotted_topics.insert(topic.name.replace('.', "_"), topic.id);
+                }
             }
             Record::RemoveTopic(id) => {
                 if let Some(topic) = self.topics.remove(id) {
                     self.topic_ids.remove(&topic.name);
+                    self.dotted_topics.remove(&topic.name.replace('.', "_"));
                 }
             }
             Record::Partition { topic_id, index, partition } => {
@@ -199,6 +224,7 @@ impl Image {
                 self.configs.insert(resource.clone(), configs.clone());
             }
             Record::NextProducerId(next) => self.next_producer_id = *next,
+            Record::Security(record) => self.security.apply(record),
         }
     }
 }
@@ -212,8 +238,7 @@ impl Broker {
 impl Endpoint {
     /// `host:port`, with an IPv6 host in brackets.
     pub fn address(&self) -> String {
-        let Endpoint { host, port, .. } = self;
-        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+        crate::wire::address(&self.host, self.port)
     }
 }
 
@@ -246,6 +271,11 @@ impl Partition {
             None if factor >= 3 => 2,
             None => 1,
         }
+    }
+
+    /// The replicas as they will be once any reassignment has finished.
+    pub fn target_replicas(&self) -> Nodes {
+        self.replicas.iter().copied().filter(|id| !self.removing.contains(id)).collect()
     }
 
     pub fn is_reassigning(&self) -> bool {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::image::{Broker, ConfigResource, Configs, Partition, Topic};
+use crate::security::SecurityRecord;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
@@ -25,4 +26,5 @@ pub enum Record {
     /// Replaces all settings of a resource.
     Configs(ConfigResource, Arc<Configs>),
     NextProducerId(i64),
+    Security(SecurityRecord),
 }

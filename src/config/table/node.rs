@@ -11,6 +11,8 @@ macro_rules! node { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     controller_quorum_voters: Vec<String> = "";
     /// The voters as `HOST:PORT`, used when `controller.quorum.voters` is empty.
     controller_quorum_bootstrap_servers: Vec<String> = "";
+    /// How long a voter goes without word from the quorum's leader before it calls an election.
+    controller_quorum_fetch_timeout_ms: i32 = "1200", at_least(100);
     /// How long the controller goes without a broker's heartbeat before it fences the broker.
     broker_session_timeout_ms: i32 = "2000", at_least(1);
     /// The time between a broker's heartbeats to the controller.
