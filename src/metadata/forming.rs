@@ -91,7 +91,8 @@ fn judge_founder(me: &Status, controller: bool, reports: &[Report]) -> Verdict {
             report.voter.address
         ));
     }
-    let holders = |list: &BTreeSet<String>| answers(reports).filter(|status| status.list == *list).count();
+    let holders =
+        |list: &BTreeSet<String>| answers(reports).filter(|status| status.list == *list).count();
     let rivals = others().filter(|(_, status)| status.list != me.list);
     if let Some((report, rival)) = rivals.max_by_key(|(_, status)| holders(&status.list)) {
         // The smaller party is at fault. In a tie, so is a node that has no one left to wait for.
@@ -133,5 +134,86 @@ impl Report {
     fn name(&self) -> String {
         let Voter { id, address } = &self.voter;
         id.map_or_else(|| format!("the voter at {address}"), |id| format!("node {id} at {address}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::metadata::controller::Process;
+
+    fn node(id: i32, cluster: Option<&str>, list: &[i32]) -> Status {
+        let unique = Uuid::from_u128(id as u128);
+        Status {
+            member: Member { id, directory_id: unique },
+            process: Process { id, incarnation: unique },
+            cluster_id: cluster.map(str::to_owned),
+            broker: true,
+            list: list.iter().map(i32::to_string).collect(),
+            leads: false,
+            leader_address: None,
+        }
+    }
+
+    /// What controller `me` decides with these `stored` voters while the nodes `up` answer.
+    fn verdict(me: i32, stored: &[i32], up: &[Status]) -> String {
+        let find = |id| up.iter().find(|status| status.member.id == id).cloned();
+        let me = find(me).unwrap();
+        let report = |id: i32| Report {
+            voter: Voter { id: Some(id), address: format!("host{id}") },
+            status: find(id).ok_or(Fault::Refused),
+        };
+        let reports: Vec<_> = me.list.iter().map(|id| report(id.parse().unwrap())).collect();
+        let stored = stored.iter().map(|&id| node(id, None, &[]).member).collect();
+        format!("{:?}", judge(&me, true, &stored, &reports))
+    }
+
+    const ALL: &[i32] = &[1, 2, 3];
+
+    #[test]
+    fn the_lowest_id_founds_once_all_are_up_and_empty() {
+        let up = [1, 2, 3, 4].map(|id| node(id, None, ALL));
+        assert_eq!(
+            verdict(1, &[], &up[..2]),
+            r#"Wait("node 3 at host3 (it refuses connections)")"#
+        );
+        assert_eq!(verdict(1, &[], &up), "Found");
+        assert_eq!(verdict(2, &[], &up), r#"Wait("node 1 to found the cluster")"#);
+        assert_eq!(verdict(4, &[], &up), r#"Wait("the listed voters to form a cluster")"#);
+        assert_eq!(verdict(1, &[], &[node(1, None, &[])]), "Found");
+    }
+
+    #[test]
+    fn an_empty_node_joins_as_soon_as_anyone_reports_a_cluster() {
+        assert_eq!(verdict(1, &[], &[node(1, None, ALL), node(3, Some("a"), ALL)]), "Join");
+    }
+
+    #[test]
+    fn of_founders_that_disagree_the_smaller_party_stops() {
+        for odd in [&[1, 2][..], &[1, 2, 3, 4]] {
+            let up = [node(1, None, odd), node(2, None, ALL), node(3, None, ALL)];
+            assert!(verdict(1, &[], &up).starts_with("Stop"));
+            assert!(verdict(2, &[], &up).starts_with("Wait"));
+            assert!(verdict(2, &[], &up[..2]).starts_with("Wait"));
+        }
+    }
+
+    #[test]
+    fn a_directory_of_another_cluster_stops_only_its_own_node() {
+        let up = [node(1, Some("a"), ALL), node(2, Some("a"), ALL), node(3, Some("b"), ALL)];
+        assert_eq!(verdict(1, ALL, &up), "Join");
+        assert!(verdict(3, ALL, &up).starts_with("Stop"));
+        assert_eq!(verdict(3, ALL, &up[1..]), "Join");
+        assert!(verdict(3, &[3], &up[1..]).starts_with("Stop"));
+    }
+
+    #[test]
+    fn a_node_with_peers_refuses_to_run_alone() {
+        for list in [&[][..], &[1]] {
+            assert!(verdict(1, ALL, &[node(1, Some("a"), list)]).starts_with("Stop"));
+            assert_eq!(verdict(1, &[1], &[node(1, Some("a"), list)]), "Join");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The rest of the broker's way to read and change cluster metadata.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::controller::{
 };
 use super::image::{ConfigResource, Configs, Endpoint, Image};
 use super::joining::Joining;
-use super::messages::{ChangeVoter, DescribeQuorum, Quorum, Suspect};
+use super::messages::{ChangeVoter, DescribeQuorum, Quorum, Suspect, Unseat};
 use super::node::{Node, QUORUM_PATIENCE};
 use super::quorum::{Listener, Member};
 use super::stopwatch::TICK;
@@ -107,16 +107,15 @@ impl Metadata {
         self.0.node.machine.broker_epoch()
     }
 
-    /// The quorum's leader as far as this node knows, and its voters.
-    pub fn controllers(&self) -> (Option<i32>, Vec<(i32, Endpoint)>) {
-        let node = &self.0.node;
-        let view = node.view.borrow().clone();
-        let seat =
-            |voter: Member| Some((voter.id, view.membership.get_node(&voter)?.endpoint.clone()));
-        (
-            node.leader.borrow().map(|leader| leader.id),
-            view.voters().into_iter().filter_map(seat).collect(),
-        )
+    /// The quorum's leader, as far as this node knows.
+    pub fn quorum_leader(&self) -> Option<i32> {
+        self.0.node.leader.borrow().map(|leader| leader.id)
+    }
+
+    /// The nodes with the controller role, voters or not.
+    pub fn controllers(&self) -> BTreeMap<i32, Endpoint> {
+        let membership = self.0.node.view.borrow().membership.clone();
+        membership.nodes().map(|(member, seat)| (member.id, seat.endpoint.clone())).collect()
     }
 
     /// Hands this node's leaderships to others, the quorum's last. Gives up without a quorum.
@@ -275,6 +274,11 @@ impl Metadata {
 
     pub async fn unregister_broker(&self, id: i32) -> Result<(), ApiError> {
         self.run(Command::Unregister(id)).await
+    }
+
+    /// Forgets a controller that has no vote.
+    pub async fn unregister_controller(&self, id: i32) -> Result<(), ApiError> {
+        self.0.node.ask(Unseat(id), QUORUM_PATIENCE).await?
     }
 
     /// An image with every change that was made before this call.

@@ -61,6 +61,7 @@ messages! {
     Suspect(Suspect) -> (),
     DescribeQuorum(DescribeQuorum) -> Quorum,
     ChangeVoter(ChangeVoter) -> Result<(), ApiError>,
+    Unseat(Unseat) -> Result<(), ApiError>,
 }
 
 /// Why a message got no reply.
@@ -195,3 +196,6 @@ pub struct ChangeVoter {
     pub member: Member,
     pub votes: bool,
 }
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Unseat(pub i32);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -19,7 +20,6 @@ use crate::error::{ApiError, ErrorCode};
 use crate::host::Host;
 use crate::log::DataDirs;
 use crate::wire::Dialer;
-use openraft::async_runtime::WatchReceiver;
 
 /// How long a request looks for a controller. It outlasts an election, and ends well before
 /// clients give up, so that users see the cause.

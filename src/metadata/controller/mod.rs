@@ -11,7 +11,7 @@ mod placement;
 mod reassignment;
 mod settings;
 #[cfg(test)]
-mod tests;
+mod stories;
 mod topics;
 
 use std::collections::BTreeMap;

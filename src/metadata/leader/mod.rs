@@ -18,7 +18,9 @@ use tokio::time::sleep;
 use self::decisions::Proposal;
 use self::sessions::Session;
 use super::controller::{Command, Process};
-use super::messages::{ChangeVoter, DescribeQuorum, Fault, Heartbeat, Join, Request, Suspect};
+use super::messages::{
+    ChangeVoter, DescribeQuorum, Fault, Heartbeat, Join, Request, Suspect, Unseat,
+};
 use super::node::Node;
 use super::quorum::{Raft, Vote};
 use super::serve::reply;
@@ -113,6 +115,7 @@ impl Leader {
             Request::ChangeVoter(change) => {
                 reply::<ChangeVoter>(self.change_voter(node, change).await?)
             }
+            Request::Unseat(Unseat(id)) => reply::<Unseat>(self.unseat(node, id).await?),
             _ => return Err(Fault::Stranger),
         })
     }

@@ -12,7 +12,7 @@ use crate::metadata::controller::{Command, Process};
 use crate::metadata::image::{Broker, Endpoint};
 use crate::metadata::messages::{Fault, Heartbeat, Progress, Pulse, Quorum, Update};
 use crate::metadata::node::{Node, millis};
-use crate::metadata::quorum::Member;
+use crate::metadata::quorum::{Member, Seat};
 use crate::metadata::stopwatch::{Stopwatch, TICK};
 
 /// How many session timeouts a node that is no live broker stays in the quorum's description.
@@ -223,7 +223,7 @@ impl Leader {
 
         let view = node.view.borrow().clone();
         let voters = view.voters();
-        let describe = |(member, seat): (&Member, &crate::metadata::quorum::Seat)| {
+        let describe = |(member, seat): (&Member, &Seat)| {
             let progress = heard.iter().find(|progress| progress.member == *member);
             (progress.copied().unwrap_or(Progress::unknown(*member)), seat.endpoint.clone())
         };

@@ -88,6 +88,23 @@ impl Leader {
         Ok(Err(ApiError::new(code, format!("Node {} {fault}.", member.id))))
     }
 
+    pub(super) async fn unseat(&self, node: &Node, id: i32) -> Result<Result<(), ApiError>, Fault> {
+        let _changing = self.changing_voters.lock().await;
+        let membership = node.machine.membership();
+        let members: BTreeSet<_> =
+            membership.nodes().map(|(m, _)| *m).filter(|m| m.id == id).collect();
+        let (code, fault) = if members.is_empty() {
+            (ErrorCode::ControllerIdNotRegistered, "is not registered")
+        } else if membership.voter_ids().any(|voter| voter.id == id) {
+            (ErrorCode::InvalidRequest, "is a voter. Remove it from the quorum first")
+        } else if members.iter().any(|&member| self.is_current(node, member)) {
+            (ErrorCode::InvalidRequest, "is running. Stop it first")
+        } else {
+            return self.change(ChangeMembers::RemoveNodes(members), true).await.map(Ok);
+        };
+        Ok(Err(ApiError::new(code, format!("Controller {id} {fault}."))))
+    }
+
     pub(super) async fn tend_voters(&self, node: &Node) {
         loop {
             self.tick(node).await;

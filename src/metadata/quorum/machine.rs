@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use futures_util::{Stream, TryStreamExt};
-use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, SnapshotMeta};
 use tokio::sync::watch;
 
