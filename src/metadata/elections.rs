@@ -17,8 +17,13 @@ use super::quorum::{Member, Raft, View};
 use super::stopwatch::{Stopwatch, TICK};
 
 /// Between one voter's turn to campaign and the next one's.
-const STAGGER: Duration = Duration::from_millis(25);
+const STAGGER: Duration = Duration::from_millis(60);
+/// The pause after a failed pre-vote, which doubles. At first the other voters are usually just
+/// about to notice the same.
+const MIN_RETRY: Duration = Duration::from_millis(4);
 const MAX_RETRY: Duration = Duration::from_millis(200);
+/// The time that an election gets to finish. It doubles, for disks that are slow to store votes.
+const MIN_ROUND: Duration = Duration::from_millis(120);
 
 /// What other tasks have noticed about the leader.
 #[derive(Default)]
@@ -52,14 +57,22 @@ pub async fn run(node: Arc<Node>, raft: Raft) {
     let mut view = views.borrow_and_update().clone();
     // The stored leader may be long gone, and a live one will turn down the pre-vote.
     drop_lease(&raft, &view).await;
-    let mut remaining = turn(&node, &view);
-    let (mut silence, mut retry) = (Duration::ZERO, STAGGER);
+    let (mut remaining, mut retry, mut round) = (turn(&node, &view), MIN_RETRY, MIN_ROUND);
+    let (mut last_leader, mut silence) = (view.leader, Duration::ZERO);
     let mut stopwatch = Stopwatch::start();
     loop {
         let known_vote = view.vote;
         view = views.borrow_and_update().clone();
-        if node.signs.heard.swap(false, Relaxed) || view.vote != known_vote {
-            (remaining, silence, retry) = (patience + turn(&node, &view), Duration::ZERO, STAGGER);
+        let (heard, voted) = (node.signs.heard.swap(false, Relaxed), view.vote != known_vote);
+        if view.leader.is_some() && (heard || voted) {
+            (remaining, retry, round) = (patience + turn(&node, &view), MIN_RETRY, MIN_ROUND);
+            if view.leader != Some(node.me) {
+                node.signs.take_deposed();
+            }
+            (last_leader, silence) = (view.leader, Duration::ZERO);
+        } else if voted {
+            remaining = round + turn(&node, &view);
+            round = (round * 2).min(patience);
         }
         if view.leader == Some(node.me) || !view.voters().contains(&node.me) {
             let _ = views.changed().await;
@@ -73,9 +86,7 @@ pub async fn run(node: Arc<Node>, raft: Raft) {
             }
         }
         if remaining.is_zero() {
-            if let Some(leader) = view.leader {
-                *node.signs.deposed.lock() = Some((leader.id, silence));
-            }
+            *node.signs.deposed.lock() = last_leader.map(|leader| (leader.id, silence));
             campaign(&raft, &view).await;
             remaining = retry + retry.mul_f64((node.host.random() % 100) as f64 / 100.0);
             retry = (retry * 2).min(MAX_RETRY);
@@ -110,7 +121,8 @@ async fn drop_lease(raft: &Raft, view: &View) {
 
 async fn campaign(raft: &Raft, view: &View) {
     // The view lags while a vote is being synced, and that election must be left to finish.
-    if raft.with_raft_state(|state| *state.vote_ref()).await.ok() == view.vote {
+    let voted_for = raft.with_raft_state(|state| state.vote_ref().leader_id).await;
+    if voted_for.ok() == view.vote.map(|vote| vote.leader_id) {
         let _ = raft.trigger().elect(true).await;
     }
 }

@@ -94,7 +94,10 @@ impl View {
     pub fn of(metrics: &openraft::RaftMetrics<Types>) -> Self {
         Self {
             vote: Some(metrics.vote),
-            leader: metrics.current_leader,
+            // After a restart, the stored vote still names this node if it used to lead.
+            leader: metrics
+                .current_leader
+                .filter(|&id| id != metrics.id || metrics.state.is_leader()),
             membership: metrics.membership_config.clone(),
         }
     }
