@@ -75,8 +75,8 @@ impl Host {
     }
 
     /// Listens on `host`, or on every interface if it is empty.
-    pub async fn listen(&self, host: &str, port: u16) -> io::Result<Box<dyn Acceptor>> {
-        self.0.network.listen(host, port).await
+    pub async fn listen(&self, host: &str, port: u16, backlog: i32) -> io::Result<Box<dyn Acceptor>> {
+        self.0.network.listen(host, port, backlog).await
     }
 
     /// Runs `work` off the reactor. Once started it finishes, even if the caller is dropped.

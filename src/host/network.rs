@@ -18,6 +18,7 @@ pub trait Network: Send + Sync {
         &'a self,
         host: &'a str,
         port: u16,
+        backlog: i32,
     ) -> BoxFuture<'a, io::Result<Box<dyn Acceptor>>>;
 }
 
@@ -138,23 +139,24 @@ impl Network for SystemNetwork {
         &'a self,
         host: &'a str,
         port: u16,
+        backlog: i32,
     ) -> BoxFuture<'a, io::Result<Box<dyn Acceptor>>> {
         Box::pin(async move {
             let listener = if host.is_empty() {
                 // Dual-stack, unless the machine has no IPv6.
-                bind((Ipv6Addr::UNSPECIFIED, port).into())
-                    .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into()))?
+                bind((Ipv6Addr::UNSPECIFIED, port).into(), backlog)
+                    .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into(), backlog))?
             } else {
                 // IPv4 first, as in Java, so that `localhost` is where Kafka's clients look.
                 let address = lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
-                bind(address.ok_or(io::ErrorKind::AddrNotAvailable)?)?
+                bind(address.ok_or(io::ErrorKind::AddrNotAvailable)?, backlog)?
             };
             Ok(Box::new(listener) as Box<dyn Acceptor>)
         })
     }
 }
 
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+fn bind(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
     let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     // On Windows this option would let two brokers share a port.
     socket.set_reuse_address(cfg!(unix))?;
@@ -163,7 +165,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     }
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
-    socket.listen(4096)?;
+    socket.listen(backlog)?;
     TcpListener::from_std(socket.into())
 }
 

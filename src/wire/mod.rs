@@ -15,8 +15,3 @@ pub const QUORUM_API_KEY: i16 = 20_000;
 
 /// The key, version and correlation id that start every request.
 pub const REQUEST_PREFIX_BYTES: usize = 8;
-
-/// `host:port`, with brackets around an IPv6 literal.
-pub fn address(host: &str, port: impl std::fmt::Display) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}

@@ -1,0 +1,18 @@
+//! Kafka's requests, a file each. A handler authorizes, calls the layer that decides, and
+//! translates the answer. [`table`] routes to them and tells clients what is served.
+
+mod alter_replica_log_dirs;
+mod api_versions;
+mod context;
+mod delete_records;
+mod describe_log_dirs;
+mod dispatch;
+mod fetch;
+mod fetch_reply;
+mod list_offsets;
+mod offset_for_leader_epoch;
+mod produce;
+mod table;
+
+pub use context::{Context, Node, Session};
+pub use dispatch::{Pending, Reply, Route};

@@ -1,0 +1,201 @@
+//! One connection's pipeline: start what may start, wait, and send what has finished.
+
+use std::collections::VecDeque;
+use std::future::{poll_fn, ready};
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Server;
+use super::input::Input;
+use super::output::Output;
+use crate::api::{Pending, Route, Session};
+use crate::host::Socket;
+
+const MAX_IN_FLIGHT: usize = 256;
+const MAX_IN_FLIGHT_BYTES: usize = 4 << 20;
+/// How long a half-sent frame or an unread reply may hold memory that other clients wait for.
+const HOLD_LIMIT: Duration = Duration::from_secs(5);
+/// Replies smaller than this are not worth charging to the budget.
+const UNCHARGED_BYTES: usize = 64 << 10;
+
+struct Connection<'a> {
+    server: &'a Server,
+    session: Arc<Session>,
+    socket: Socket,
+    input: Input,
+    output: Output,
+    /// Several pipelined requests, or one that is not. Only the first is polled.
+    in_flight: VecDeque<InFlight>,
+    in_flight_bytes: usize,
+    /// No more will be read: the stream has ended, or went wrong.
+    ended: bool,
+    idle_limit: Duration,
+}
+
+struct InFlight {
+    reply: Pending,
+    bytes: usize,
+    pipelined: bool,
+    long_poll: bool,
+}
+
+pub async fn serve(server: &Server, socket: Socket, session: Arc<Session>, stopping: &CancellationToken) -> io::Result<()> {
+    let config = server.node.config.get();
+    let idle_ms = u64::try_from(config.connections_max_idle_ms).unwrap_or(u64::MAX);
+    let connection = Connection {
+        server,
+        session,
+        socket,
+        input: Input::new(server.budget.clone(), config.socket_request_max_bytes as usize),
+        output: Output::default(),
+        in_flight: VecDeque::new(),
+        in_flight_bytes: 0,
+        ended: false,
+        // Longer than this would overflow the clock.
+        idle_limit: Duration::from_millis(idle_ms.min(1 << 40)),
+    };
+    connection.run(stopping).await
+}
+
+impl Connection<'_> {
+    async fn run(mut self, stopping: &CancellationToken) -> io::Result<()> {
+        let mut stop = pin!(stopping.cancelled());
+        let mut active_at = Instant::now();
+        // Set once and moved only when it fires, so that busy connections cost the timer nothing.
+        let mut timer = pin!(sleep_until(active_at + self.idle_limit));
+        loop {
+            if let Err(error) = self.start_requests().await {
+                // Earlier requests are answered first, as they would be by Kafka.
+                let reply = ready(Err(error)).boxed();
+                self.in_flight.push_back(InFlight { reply, bytes: 0, pipelined: false, long_poll: false });
+                self.ended = true;
+            }
+            if self.ended && self.in_flight.back().is_none_or(|last| last.long_poll) {
+                return Ok(());
+            }
+            if self.input.is_reading_large_frame() {
+                let check_at = Instant::now() + HOLD_LIMIT;
+                if check_at < timer.deadline() {
+                    timer.as_mut().reset(check_at);
+                }
+            }
+
+            tokio::select! {
+                biased;
+                finished = Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output) => {
+                    self.flush().await?;
+                    finished?;
+                    active_at = Instant::now();
+                }
+                () = &mut stop => return self.finish_writes().await,
+                more = self.input.fill(&mut self.socket), if !self.ended && self.input.wants_more() => {
+                    self.ended = !more?;
+                }
+                () = &mut timer => {
+                    let now = Instant::now();
+                    let holding = self.input.holding_since();
+                    if holding.is_some_and(|since| now >= since + HOLD_LIMIT) && self.server.budget.is_exhausted() {
+                        return Err(io::Error::other("its half-sent request holds memory that other clients wait for"));
+                    }
+                    if !self.in_flight.is_empty() {
+                        active_at = now;
+                    } else if now >= active_at + self.idle_limit {
+                        return Ok(());
+                    }
+                    timer.as_mut().reset(active_at + self.idle_limit.max(Duration::from_millis(1)));
+                }
+            }
+        }
+    }
+
+    async fn start_requests(&mut self) -> io::Result<()> {
+        while self.in_flight.len() < MAX_IN_FLIGHT && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES {
+            if self.in_flight.back().is_some_and(|last| !last.pipelined) {
+                if matches!(self.input.peek(), Ok(Some(_))) {
+                    self.session.next_request.notify_one();
+                }
+                break;
+            }
+            let Some(frame) = self.input.peek()? else { break };
+            let route = Route::of(frame, &self.session)?;
+            let (bytes, pipelined, long_poll) = (frame.len(), route.is_pipelined(), route.is_long_poll());
+            if !pipelined && !self.in_flight.is_empty() {
+                break;
+            }
+            let Some(frame) = self.input.take() else { break };
+            let reply = route.start(&self.server.node, &self.session, frame).await?;
+            self.in_flight.push_back(InFlight { reply, bytes, pipelined, long_poll });
+            self.in_flight_bytes += bytes;
+        }
+        Ok(())
+    }
+
+    /// Waits for the oldest request, and moves every reply that is ready to the output.
+    async fn finished(in_flight: &mut VecDeque<InFlight>, bytes: &mut usize, output: &mut Output) -> io::Result<()> {
+        poll_fn(|cx| {
+            let mut result = Poll::Pending;
+            while let Some(first) = in_flight.front_mut()
+                && let Poll::Ready(reply) = first.reply.poll_unpin(cx)
+            {
+                *bytes -= first.bytes;
+                in_flight.pop_front();
+                output.push(reply?);
+                result = Poll::Ready(Ok(()));
+            }
+            result
+        })
+        .await
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        let (host, budget) = (&self.server.node.host, &self.server.budget);
+        if let Some(sent) = self.output.send_some(&mut self.socket, host).now_or_never() {
+            sent?;
+        }
+        if self.output.is_empty()
+            && let Some(flushed) = self.socket.flush().now_or_never()
+        {
+            return flushed;
+        }
+
+        let memory = self.output.memory_bytes();
+        let charge = budget.try_charge(memory.saturating_sub(UNCHARGED_BYTES));
+        let started = Instant::now();
+        let mut progress_at = started;
+        loop {
+            let step = async {
+                if self.output.is_empty() {
+                    return self.socket.flush().await.map(|()| true);
+                }
+                self.output.send_some(&mut self.socket, host).await.map(|()| false)
+            };
+            match timeout(HOLD_LIMIT, step).await {
+                Ok(Ok(true)) => return Ok(()),
+                Ok(Ok(false)) => progress_at = Instant::now(),
+                Ok(Err(error)) => return Err(error),
+                Err(_) if progress_at.elapsed() >= self.idle_limit => return Err(io::ErrorKind::TimedOut.into()),
+                Err(_) => {}
+            }
+            if memory > UNCHARGED_BYTES && started.elapsed() >= HOLD_LIMIT && (charge.is_none() || budget.is_exhausted()) {
+                return Err(io::Error::other("its unread replies hold memory that other clients wait for"));
+            }
+        }
+    }
+
+    /// On a stop, writes that have begun are acknowledged. Anything else the client will retry.
+    async fn finish_writes(&mut self) -> io::Result<()> {
+        while self.in_flight.front().is_some_and(|first| first.pipelined) {
+            Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output).await?;
+            self.flush().await?;
+        }
+        Ok(())
+    }
+}
