@@ -1,14 +1,25 @@
-//! Klamm, a Kafka broker.
-mod metadata;
-mod record;
-mod security;
+//! Klamm, a Kafka broker that starts in milliseconds and keeps every acknowledged write.
+//!
+//! [`Cluster`] starts brokers for a test, and [`Broker`] runs one node from a [`Config`].
 
-mod error;
-mod host;
-mod wire;
-
+mod api;
+mod broker;
+#[doc(hidden)]
+pub mod cli;
+mod client;
 mod config;
 mod coordinator;
+mod error;
 mod group;
+mod host;
+mod log;
+mod metadata;
+mod record;
+mod replica;
+mod security;
+mod server;
+mod txn;
+mod wire;
 
+pub use broker::{Broker, Cluster, ClusterBuilder};
 pub use config::{Config, ConfigError};

@@ -3,21 +3,29 @@
 use std::path::Path;
 
 use indexmap::IndexMap;
-use kafka_protocol::messages::alter_replica_log_dirs_response::{AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult};
+use kafka_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
 use kafka_protocol::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse};
 
 use super::Context;
 use crate::error::{ApiError, ErrorCode, Outcome};
 use crate::security::{Operation, Resource};
 
-pub async fn handle(cx: &Context, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse {
+pub async fn handle(
+    cx: &Context,
+    request: AlterReplicaLogDirsRequest,
+) -> AlterReplicaLogDirsResponse {
     let authorized = cx.authorize(Operation::Alter, Resource::Cluster).map_err(ApiError::from);
     let mut topics: IndexMap<_, Vec<_>> = IndexMap::new();
     for dir in &request.dirs {
         for topic in &dir.topics {
             let results = topic.partitions.iter().map(|&index| {
-                let result = authorized.clone().and_then(|()| start_move(cx, &topic.name, index, &dir.path));
-                AlterReplicaLogDirPartitionResult::default().with_partition_index(index).with_error_code(result.error_code())
+                let result =
+                    authorized.clone().and_then(|()| start_move(cx, &topic.name, index, &dir.path));
+                AlterReplicaLogDirPartitionResult::default()
+                    .with_partition_index(index)
+                    .with_error_code(result.error_code())
             });
             topics.entry(topic.name.clone()).or_default().extend(results);
         }

@@ -1,7 +1,9 @@
 //! ApiVersions (key 18), v0-5. KIP-511 names the client, KIP-584 lists features, and KIP-1242
 //! checks that the client reached the node it meant to.
 
-use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Message, VersionRange};
 
@@ -21,13 +23,20 @@ pub async fn handle(cx: &Context, request: ApiVersionsRequest) -> ApiVersionsRes
     if let Err(error) = check(cx, &request) {
         return ApiVersionsResponse::default().with_error_code(error.code());
     }
-    let mut api_keys: Vec<_> = table::served(&cx.session.listener).map(|api| entry(api.key, api.versions)).collect();
+    let mut api_keys: Vec<_> =
+        table::served(&cx.session.listener).map(|api| entry(api.key, api.versions)).collect();
     api_keys.sort_by_key(|api| api.api_key);
     let supported = FEATURES.iter().map(|&(name, level)| {
-        SupportedFeatureKey::default().with_name(name.into()).with_min_version(level).with_max_version(level)
+        SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(level)
+            .with_max_version(level)
     });
     let finalized = FEATURES.iter().map(|&(name, level)| {
-        FinalizedFeatureKey::default().with_name(name.into()).with_min_version_level(level).with_max_version_level(level)
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
     });
     ApiVersionsResponse::default()
         .with_api_keys(api_keys)
@@ -46,7 +55,10 @@ pub fn unsupported() -> ApiVersionsResponse {
 fn entry(key: ApiKey, versions: VersionRange) -> ApiVersion {
     // librdkafka before 2.11.1 turns compression off unless Produce is listed from 0 (KAFKA-18659).
     let min_version = if key == ApiKey::Produce { 0 } else { versions.min };
-    ApiVersion::default().with_api_key(key as i16).with_min_version(min_version).with_max_version(versions.max)
+    ApiVersion::default()
+        .with_api_key(key as i16)
+        .with_min_version(min_version)
+        .with_max_version(versions.max)
 }
 
 fn check(cx: &Context, request: &ApiVersionsRequest) -> Result<(), ErrorCode> {
@@ -58,7 +70,10 @@ fn check(cx: &Context, request: &ApiVersionsRequest) -> Result<(), ErrorCode> {
         return Err(ErrorCode::InvalidRequest);
     }
     match &request.cluster_id {
-        Some(id) if id.as_str() != &*cx.image().cluster_id || node_id != cx.node.config.get().node_id => {
+        Some(id)
+            if id.as_str() != &*cx.image().cluster_id
+                || node_id != cx.node.config.get().node_id =>
+        {
             Err(ErrorCode::RebootstrapRequired)
         }
         _ => Ok(()),

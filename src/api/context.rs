@@ -9,11 +9,11 @@ use tokio::sync::Notify;
 use crate::config::{Listener, LiveConfig};
 use crate::error::ErrorCode;
 use crate::group::GroupCoordinator;
-use crate::txn::TxnCoordinator;
 use crate::host::Host;
 use crate::metadata::{Broker, Image, Metadata};
 use crate::replica::Replicas;
 use crate::security::{Login, Operation, Resource, Security};
+use crate::txn::TxnCoordinator;
 
 /// The parts of a running node.
 pub struct Node {

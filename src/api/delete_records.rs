@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::Instant;
 
@@ -24,7 +28,11 @@ pub async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecord
     DeleteRecordsResponse::default().with_topics(topics)
 }
 
-async fn delete_from_topic(cx: &Context, topic: &DeleteRecordsTopic, deadline: Instant) -> DeleteRecordsTopicResult {
+async fn delete_from_topic(
+    cx: &Context,
+    topic: &DeleteRecordsTopic,
+    deadline: Instant,
+) -> DeleteRecordsTopicResult {
     let partitions = topic.partitions.iter().map(|asked| async move {
         let result = delete(cx, &topic.name, asked, deadline).await;
         DeleteRecordsPartitionResult::default()
@@ -32,14 +40,23 @@ async fn delete_from_topic(cx: &Context, topic: &DeleteRecordsTopic, deadline: I
             .with_error_code(result.error_code())
             .with_low_watermark(result.unwrap_or(-1))
     });
-    DeleteRecordsTopicResult::default().with_name(topic.name.clone()).with_partitions(join_all(partitions).await)
+    DeleteRecordsTopicResult::default()
+        .with_name(topic.name.clone())
+        .with_partitions(join_all(partitions).await)
 }
 
-async fn delete(cx: &Context, topic: &str, asked: &DeleteRecordsPartition, deadline: Instant) -> Result<i64, ApiError> {
+async fn delete(
+    cx: &Context,
+    topic: &str,
+    asked: &DeleteRecordsPartition,
+    deadline: Instant,
+) -> Result<i64, ApiError> {
     cx.authorize(Operation::Delete, Resource::Topic(topic))?;
     let partition = cx.node.replicas.partition(topic, asked.partition_index)?;
     if is_internal_topic(topic) {
         return Err(ErrorCode::InvalidTopicException.into());
     }
-    partition.delete_records((asked.offset != HIGH_WATERMARK).then_some(asked.offset), deadline).await
+    partition
+        .delete_records((asked.offset != HIGH_WATERMARK).then_some(asked.offset), deadline)
+        .await
 }

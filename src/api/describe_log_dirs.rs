@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::messages::describe_log_dirs_response::{DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic};
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
 use super::Context;
@@ -18,11 +20,15 @@ pub async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLo
         return DescribeLogDirsResponse::default().with_error_code(error.code());
     }
     let wanted: Wanted<'_> = request.topics.as_ref().map(|topics| {
-        topics.iter().flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic.as_str(), index))).collect()
+        topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic.as_str(), index)))
+            .collect()
     });
     let store = cx.node.replicas.store().clone();
     let dirs = cx.node.host.blocking(move || store.describe()).await;
-    DescribeLogDirsResponse::default().with_results(dirs.iter().map(|dir| describe(dir, &wanted)).collect())
+    DescribeLogDirsResponse::default()
+        .with_results(dirs.iter().map(|dir| describe(dir, &wanted)).collect())
 }
 
 fn describe(dir: &DirDescription, wanted: &Wanted<'_>) -> DescribeLogDirsResult {
@@ -39,7 +45,9 @@ fn describe(dir: &DirDescription, wanted: &Wanted<'_>) -> DescribeLogDirsResult 
         }
     }
     let topics = topics.into_iter().map(|(name, partitions)| {
-        DescribeLogDirsTopic::default().with_name(TopicName(name.to_owned().into())).with_partitions(partitions)
+        DescribeLogDirsTopic::default()
+            .with_name(TopicName(name.to_owned().into()))
+            .with_partitions(partitions)
     });
     let path = std::path::absolute(&dir.path).unwrap_or_else(|_| dir.path.clone());
     DescribeLogDirsResult::default()

@@ -9,8 +9,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use tokio::time::Instant;
 use smallvec::{SmallVec, smallvec};
+use tokio::time::Instant;
 
 use super::table::{self, Api, Handler};
 use super::{Context, Node, Session, api_versions};
@@ -35,7 +35,11 @@ impl<T: Encodable + HeaderVersion> Respond for T {
     }
 }
 
-fn encode<T: Encodable + HeaderVersion>(response: &T, version: i16, correlation_id: i32) -> io::Result<Reply> {
+fn encode<T: Encodable + HeaderVersion>(
+    response: &T,
+    version: i16,
+    correlation_id: i32,
+) -> io::Result<Reply> {
     let mut frame = Vec::with_capacity(128);
     wire::encode_response(&mut frame, response, version, correlation_id)?;
     Ok(smallvec![Chunk::Memory(frame.into())])
@@ -62,7 +66,9 @@ impl Route {
             return Err(io::Error::other("the client has not logged in"));
         }
         let target = match table::find(key, &session.listener) {
-            Some(api) if (api.versions.min..=api.versions.max).contains(&version) => Target::Api(api),
+            Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
+                Target::Api(api)
+            }
             Some(api) if api.key == ApiKey::ApiVersions => Target::UnknownApiVersions,
             None if key == QUORUM_API_KEY && session.listener.controller => Target::Quorum,
             _ => {
@@ -84,20 +90,29 @@ impl Route {
     }
 
     /// Returns once the next request of the connection may begin, if both are pipelined.
-    pub async fn start(&self, node: &Arc<Node>, session: &Arc<Session>, mut frame: Bytes) -> io::Result<Pending> {
+    pub async fn start(
+        &self,
+        node: &Arc<Node>,
+        session: &Arc<Session>,
+        mut frame: Bytes,
+    ) -> io::Result<Pending> {
         let &Self { version, correlation_id, .. } = self;
         let (node, session) = (node.clone(), session.clone());
-        let mut cx = Context { node, session, version, client_id: Default::default(), correlation_id };
+        let mut cx =
+            Context { node, session, version, client_id: Default::default(), correlation_id };
         match self.target {
             Target::Api(api) => {
-                let header: RequestHeader = wire::decode(&mut frame, (api.header_version)(version))?;
+                let header: RequestHeader =
+                    wire::decode(&mut frame, (api.header_version)(version))?;
                 cx.client_id = header.client_id.unwrap_or_default();
                 match api.handler {
                     Handler::Serial(start) => Ok(start(cx, frame)),
                     Handler::Pipelined(start) => start(cx, frame).await,
                 }
             }
-            Target::UnknownApiVersions => Ok(ready(encode(&api_versions::unsupported(), 0, correlation_id)).boxed()),
+            Target::UnknownApiVersions => {
+                Ok(ready(encode(&api_versions::unsupported(), 0, correlation_id)).boxed())
+            }
             Target::Quorum => Ok(quorum(cx, frame.slice(REQUEST_PREFIX_BYTES..)).boxed()),
         }
     }

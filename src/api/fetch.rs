@@ -18,14 +18,18 @@ const FULL_WITHOUT_SESSION: i32 = -1;
 const FULL_WITH_NEW_SESSION: i32 = 0;
 
 pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
-    let replica_id = if cx.version >= 15 { request.replica_state.replica_id } else { request.replica_id };
-    let reader = Reader::new(*replica_id, request.replica_state.replica_epoch, request.isolation_level);
+    let replica_id =
+        if cx.version >= 15 { request.replica_state.replica_id } else { request.replica_id };
+    let reader =
+        Reader::new(*replica_id, request.replica_state.replica_epoch, request.isolation_level);
     let follower = matches!(reader, Reader::Follower { .. });
     let (sessions, epoch) = (&cx.node.replicas.sessions, request.session_epoch);
     let is_full = epoch == FULL_WITHOUT_SESSION || epoch == FULL_WITH_NEW_SESSION;
     // A follower's session outranks others in the cache, so only real followers get one.
-    let cluster_rights = if follower { cx.authorize(Operation::ClusterAction, Resource::Cluster) } else { Ok(()) };
-    let kind = SessionKind { follower: follower && cluster_rights.is_ok(), topic_ids: cx.version >= 13 };
+    let cluster_rights =
+        if follower { cx.authorize(Operation::ClusterAction, Resource::Cluster) } else { Ok(()) };
+    let kind =
+        SessionKind { follower: follower && cluster_rights.is_ok(), topic_ids: cx.version >= 13 };
 
     let mut session = if is_full {
         if request.session_id != 0 {
@@ -43,7 +47,11 @@ pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
     let max_bytes = request.max_bytes.clamp(0, cx.node.config.get().fetch_max_bytes);
     let params = FetchParams {
         reader,
-        max_wait: Duration::from_millis(if session.is_empty() { 0 } else { request.max_wait_ms.max(0) as u64 }),
+        max_wait: Duration::from_millis(if session.is_empty() {
+            0
+        } else {
+            request.max_wait_ms.max(0) as u64
+        }),
         min_bytes: request.min_bytes.clamp(0, max_bytes.max(1)) as usize,
         max_bytes: max_bytes as usize,
         rack: (cx.version >= 11).then_some(&request.rack_id),
@@ -53,7 +61,8 @@ pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
         readable_partition(cx, topic, index, follower)
     };
     // A follower that has more partitions to ask for sends something behind its fetch.
-    let hurry = async { if follower { cx.session.next_request.notified().await } else { pending().await } };
+    let hurry =
+        async { if follower { cx.session.next_request.notified().await } else { pending().await } };
     let partitions = cx.node.replicas.fetch(&mut session, &params, resolve, hurry).await;
 
     let session_id = match epoch {
@@ -88,10 +97,19 @@ fn update(cx: &Context, session: &mut Session, request: &FetchRequest, is_full: 
     }
 }
 
-fn readable_partition(cx: &Context, topic: &TopicKey, index: i32, follower: bool) -> Result<Arc<Partition>, ErrorCode> {
-    let authorize = |name: &str| if follower { Ok(()) } else { cx.authorize(Operation::Read, Resource::Topic(name)) };
+fn readable_partition(
+    cx: &Context,
+    topic: &TopicKey,
+    index: i32,
+    follower: bool,
+) -> Result<Arc<Partition>, ErrorCode> {
+    let authorize = |name: &str| {
+        if follower { Ok(()) } else { cx.authorize(Operation::Read, Resource::Topic(name)) }
+    };
     match topic {
-        TopicKey::Name(name) => authorize(name).and_then(|()| cx.node.replicas.partition(name, index)),
+        TopicKey::Name(name) => {
+            authorize(name).and_then(|()| cx.node.replicas.partition(name, index))
+        }
         TopicKey::Id(id) => {
             let topic = cx.node.replicas.topic_by_id(*id)?;
             authorize(&topic.name)?;

@@ -66,7 +66,9 @@ impl Respond for FetchReply {
 
 fn current_leader(cx: &Context, fetched: &Fetched) -> Option<CurrentLeader> {
     match (&fetched.topic, fetched.error?) {
-        (&TopicKey::Id(id), ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch) if cx.version >= 16 => {
+        (&TopicKey::Id(id), ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch)
+            if cx.version >= 16 =>
+        {
             cx.current_leader(&cx.node.replicas.topic_by_id(id).ok()?.name, fetched.index)
         }
         _ => None,
@@ -85,8 +87,12 @@ impl Encoder {
         let (error, view) = match fetched.error {
             None => (0, &fetched.view),
             // A follower that has fallen off the log needs to hear where it starts.
-            Some(error) if matches!(reader, Reader::Follower { .. }) => (error.code(), &fetched.view),
-            Some(ErrorCode::KafkaStorageError) if self.version <= 5 => (ErrorCode::NotLeaderOrFollower.code(), &View::UNKNOWN),
+            Some(error) if matches!(reader, Reader::Follower { .. }) => {
+                (error.code(), &fetched.view)
+            }
+            Some(ErrorCode::KafkaStorageError) if self.version <= 5 => {
+                (ErrorCode::NotLeaderOrFollower.code(), &View::UNKNOWN)
+            }
             Some(error) => (error.code(), &View::UNKNOWN),
         };
         self.bytes.put_i32(fetched.index);
@@ -131,7 +137,11 @@ impl Encoder {
             })
         });
         let everywhere = view.replicated_everywhere.map(|offset| offset.to_be_bytes().to_vec());
-        self.tagged([(0, diverging), (1, leader), (REPLICATED_EVERYWHERE_TAG as usize, everywhere)]);
+        self.tagged([
+            (0, diverging),
+            (1, leader),
+            (REPLICATED_EVERYWHERE_TAG as usize, everywhere),
+        ]);
     }
 
     fn endpoints(&mut self, leaders: &BTreeMap<i32, CurrentLeader>) {
@@ -196,7 +206,10 @@ impl Encoder {
     }
 
     fn finish(mut self) -> io::Result<Reply> {
-        wire::finish_frame(&mut self.bytes, self.splices.iter().map(|(_, chunk)| chunk.len()).sum())?;
+        wire::finish_frame(
+            &mut self.bytes,
+            self.splices.iter().map(|(_, chunk)| chunk.len()).sum(),
+        )?;
         let (bytes, mut from) = (Bytes::from(self.bytes), 0);
         let mut reply = Reply::with_capacity(2 * self.splices.len() + 1);
         for (place, chunk) in self.splices {

@@ -3,7 +3,9 @@
 
 use foldhash::HashMap;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
-use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Context;
@@ -28,7 +30,9 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
         for partition in &topic.partitions {
             let result = match authorized {
                 Err(error) => Err(error),
-                Ok(()) if times_asked[&(&topic.name, partition.partition_index)] > 1 => Err(ErrorCode::InvalidRequest),
+                Ok(()) if times_asked[&(&topic.name, partition.partition_index)] > 1 => {
+                    Err(ErrorCode::InvalidRequest)
+                }
                 Ok(()) => look_up(cx, &topic.name, partition, reader).await,
             };
             let mut response = ListOffsetsPartitionResponse::default()
@@ -40,12 +44,21 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
             }
             partitions.push(response);
         }
-        topics.push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions));
+        topics.push(
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions),
+        );
     }
     ListOffsetsResponse::default().with_topics(topics)
 }
 
-async fn look_up(cx: &Context, topic: &str, asked: &ListOffsetsPartition, reader: Reader) -> Result<Option<TimestampOffset>, ErrorCode> {
+async fn look_up(
+    cx: &Context,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    reader: Reader,
+) -> Result<Option<TimestampOffset>, ErrorCode> {
     let query = match (asked.timestamp, cx.version) {
         (time @ 0.., _) => OffsetQuery::Timestamp(time),
         (-1, _) => OffsetQuery::Latest,

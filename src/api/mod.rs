@@ -3,16 +3,21 @@
 
 mod alter_replica_log_dirs;
 mod api_versions;
+mod cluster;
+mod configs;
 mod context;
 mod delete_records;
 mod describe_log_dirs;
 mod dispatch;
 mod fetch;
 mod fetch_reply;
+mod groups;
 mod list_offsets;
 mod offset_for_leader_epoch;
 mod produce;
 mod table;
+mod topics;
+mod transactions;
 
 pub use context::{Context, Node, Session};
 pub use dispatch::{Pending, Reply, Route};

@@ -24,7 +24,10 @@ use crate::security::{Operation, Resource};
 use crate::txn::{Admission, Producer, Protocol};
 
 /// Appends at once. The future that it returns waits for the acknowledgements.
-pub async fn handle(cx: &Context, request: ProduceRequest) -> impl Future<Output = Produced> + Send + use<> {
+pub async fn handle(
+    cx: &Context,
+    request: ProduceRequest,
+) -> impl Future<Output = Produced> + Send + use<> {
     cx.node.replicas.store().room().await;
     let acks = match request.acks {
         0 => Ok(Acks::None),
@@ -38,11 +41,13 @@ pub async fn handle(cx: &Context, request: ProduceRequest) -> impl Future<Output
         Some(_) => Box::pin(admit(cx, &request)).await,
         None => Err(ErrorCode::TransactionalIdAuthorizationFailed),
     };
-    let mut writer = Writer { cx, commit: &commit, admission, now_ms: cx.node.host.now_ms(), place: 0 };
+    let mut writer =
+        Writer { cx, commit: &commit, admission, now_ms: cx.node.host.now_ms(), place: 0 };
     let responses = request.topic_data.into_iter().map(|data| {
         let topic = writable_topic(cx, &data).and_then(|topic| acks.map(|_| topic));
         let partitions = data.partition_data.into_iter().map(|data| {
-            let result = writer.append(topic.as_deref().map_err(|&error| error), data.index, data.records);
+            let result =
+                writer.append(topic.as_deref().map_err(|&error| error), data.index, data.records);
             partition_response(data.index, result)
         });
         TopicProduceResponse::default()
@@ -61,8 +66,11 @@ pub async fn handle(cx: &Context, request: ProduceRequest) -> impl Future<Output
         } else {
             commit.wait().await;
         }
-        let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
-        for (partition, result) in partitions.filter(|partition| partition.error_code == 0).zip(commit.results()) {
+        let partitions =
+            response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        for (partition, result) in
+            partitions.filter(|partition| partition.error_code == 0).zip(commit.results())
+        {
             if let Err(error) = result {
                 *partition = partition_response(partition.index, Err(refused(error)));
             }
@@ -88,20 +96,31 @@ async fn admit<'a>(cx: &'a Context, request: &ProduceRequest) -> Result<Admitted
     let id = request.transactional_id.as_ref().map_or("", |id| id.as_str());
     cx.authorize(Operation::Write, Resource::TransactionalId(id))?;
     let topics: Vec<_> = request.topic_data.iter().map(|data| writable_topic(cx, data)).collect();
-    let all = request.topic_data.iter().zip(&topics).flat_map(|(data, topic)| data.partition_data.iter().map(move |data| (topic, data)));
+    let all = request
+        .topic_data
+        .iter()
+        .zip(&topics)
+        .flat_map(|(data, topic)| data.partition_data.iter().map(move |data| (topic, data)));
     let (mut producer, mut places, mut partitions) = (None, Vec::new(), Vec::new());
     for (place, (topic, data)) in all.enumerate() {
         if let (Ok(topic), Some(records)) = (topic, &data.records)
             && let Ok(header) = Header::parse(records)
             && header.is_transactional()
         {
-            producer.get_or_insert(Producer { id: header.producer_id(), epoch: header.producer_epoch() });
+            producer.get_or_insert(Producer {
+                id: header.producer_id(),
+                epoch: header.producer_epoch(),
+            });
             places.push(place);
             partitions.push((&*topic.name, data.index));
         }
     }
     let producer = producer.ok_or(ErrorCode::InvalidTxnState)?;
-    let admission = cx.node.transactions.admit(id, producer, Protocol::of_produce(cx.version), &partitions).await;
+    let admission = cx
+        .node
+        .transactions
+        .admit(id, producer, Protocol::of_produce(cx.version), &partitions)
+        .await;
     Ok(Admitted { admission, places })
 }
 
@@ -122,17 +141,30 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// Returns where the batch went, and the log's start offset.
-    fn append(&mut self, topic: Result<&HostedTopic, ErrorCode>, index: i32, records: Option<Bytes>) -> Result<(Appended, i64), InvalidBatch> {
+    fn append(
+        &mut self,
+        topic: Result<&HostedTopic, ErrorCode>,
+        index: i32,
+        records: Option<Bytes>,
+    ) -> Result<(Appended, i64), InvalidBatch> {
         let place = self.place;
         self.place += 1;
         let topic = topic.map_err(refused)?;
         let partition = topic.partition(index).map_err(refused)?;
-        let batch = record::validate(records.unwrap_or_default(), &topic.config, self.cx.version, self.now_ms)?;
+        let batch = record::validate(
+            records.unwrap_or_default(),
+            &topic.config,
+            self.cx.version,
+            self.now_ms,
+        )?;
         let append = || partition.append(&batch, Origin::Client, None, self.now_ms, self.commit);
         let appended = if Header::parse(&batch).is_ok_and(|header| header.is_transactional()) {
-            let Admitted { admission, places } = self.admission.as_ref().map_err(|&error| refused(error))?;
+            let Admitted { admission, places } =
+                self.admission.as_ref().map_err(|&error| refused(error))?;
             // The topic may have appeared while we were asking.
-            let asked = places.binary_search(&place).map_err(|_| refused(ErrorCode::NotLeaderOrFollower))?;
+            let asked = places
+                .binary_search(&place)
+                .map_err(|_| refused(ErrorCode::NotLeaderOrFollower))?;
             admission.produce(asked, &batch, append)
         } else {
             append()
@@ -145,7 +177,10 @@ fn refused(error: impl Into<ApiError>) -> InvalidBatch {
     InvalidBatch { error: error.into(), record_errors: Vec::new() }
 }
 
-fn partition_response(index: i32, result: Result<(Appended, i64), InvalidBatch>) -> PartitionProduceResponse {
+fn partition_response(
+    index: i32,
+    result: Result<(Appended, i64), InvalidBatch>,
+) -> PartitionProduceResponse {
     let response = PartitionProduceResponse::default().with_index(index);
     match result {
         Ok((appended, log_start_offset)) => response
@@ -178,7 +213,9 @@ impl Respond for Produced {
         let Self { mut response, silent } = self;
         for topic in &mut response.responses {
             for partition in &mut topic.partition_responses {
-                let Some(mut error) = ErrorCode::try_from_code(partition.error_code) else { continue };
+                let Some(mut error) = ErrorCode::try_from_code(partition.error_code) else {
+                    continue;
+                };
                 if silent {
                     return Err(io::Error::other(format!("a write with acks=0 failed: {error}")));
                 }
@@ -195,8 +232,12 @@ impl Respond for Produced {
                 partition.current_leader.leader_id = leader.id.into();
                 partition.current_leader.leader_epoch = leader.epoch;
                 if response.node_endpoints.iter().all(|endpoint| endpoint.node_id != leader.id) {
-                    let endpoint = NodeEndpoint::default().with_node_id(leader.id.into()).with_host(leader.host);
-                    response.node_endpoints.push(endpoint.with_port(leader.port).with_rack(leader.rack));
+                    let endpoint = NodeEndpoint::default()
+                        .with_node_id(leader.id.into())
+                        .with_host(leader.host);
+                    response
+                        .node_endpoints
+                        .push(endpoint.with_port(leader.port).with_rack(leader.rack));
                 }
             }
         }

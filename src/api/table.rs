@@ -71,12 +71,52 @@ apis! {
     ApiVersions, ApiVersionsRequest, Both, serial(api_versions::handle);
 
     // Topics and the cluster
+    AlterPartitionReassignments, AlterPartitionReassignmentsRequest, Both, serial(topics::alter_partition_reassignments::handle);
+    CreatePartitions, CreatePartitionsRequest, Both, serial(topics::create_partitions::handle);
+    CreateTopics, CreateTopicsRequest, Both, serial(topics::create_topics::handle);
+    DeleteTopics, DeleteTopicsRequest, Both, serial(topics::delete_topics::handle);
+    DescribeTopicPartitions, DescribeTopicPartitionsRequest, Broker, serial(topics::describe_topic_partitions::handle);
+    ElectLeaders, ElectLeadersRequest, Both, serial(topics::elect_leaders::handle);
+    ListPartitionReassignments, ListPartitionReassignmentsRequest, Both, serial(topics::list_partition_reassignments::handle);
+    Metadata, MetadataRequest, Broker, serial(topics::metadata::handle);
+    AddRaftVoter, AddRaftVoterRequest, Both, serial(cluster::add_raft_voter::handle);
+    DescribeCluster, DescribeClusterRequest, Both, serial(cluster::describe_cluster::handle);
+    DescribeQuorum, DescribeQuorumRequest, Both, serial(cluster::describe_quorum::handle);
+    RemoveRaftVoter, RemoveRaftVoterRequest, Both, serial(cluster::remove_raft_voter::handle);
+    UnregisterBroker, UnregisterBrokerRequest, Both, serial(cluster::unregister_broker::handle);
+    UnregisterController, UnregisterControllerRequest, Both, serial(cluster::unregister_controller::handle);
 
     // Groups
+    ConsumerGroupDescribe, ConsumerGroupDescribeRequest, Broker, serial(groups::consumer_group_describe::handle);
+    ConsumerGroupHeartbeat, ConsumerGroupHeartbeatRequest, Broker, serial(groups::consumer_group_heartbeat::handle);
+    DeleteGroups, DeleteGroupsRequest, Broker, serial(groups::delete_groups::handle);
+    DescribeGroups, DescribeGroupsRequest, Broker, serial(groups::describe_groups::handle);
+    FindCoordinator, FindCoordinatorRequest, Broker, serial(groups::find_coordinator::handle);
+    Heartbeat, HeartbeatRequest, Broker, serial(groups::heartbeat::handle);
+    JoinGroup, JoinGroupRequest, Broker, serial(groups::join_group::handle);
+    LeaveGroup, LeaveGroupRequest, Broker, serial(groups::leave_group::handle);
+    ListGroups, ListGroupsRequest, Broker, serial(groups::list_groups::handle);
+    OffsetCommit, OffsetCommitRequest, Broker, pipelined(groups::offset_commit::handle);
+    OffsetDelete, OffsetDeleteRequest, Broker, serial(groups::offset_delete::handle);
+    OffsetFetch, OffsetFetchRequest, Broker, serial(groups::offset_fetch::handle);
+    SyncGroup, SyncGroupRequest, Broker, serial(groups::sync_group::handle);
+    TxnOffsetCommit, TxnOffsetCommitRequest, Broker, serial(groups::txn_offset_commit::handle);
 
     // Transactions
+    AddOffsetsToTxn, AddOffsetsToTxnRequest, Broker, serial(transactions::add_offsets_to_txn::handle);
+    AddPartitionsToTxn, AddPartitionsToTxnRequest, Broker, serial(transactions::add_partitions_to_txn::handle);
+    DescribeProducers, DescribeProducersRequest, Broker, serial(transactions::describe_producers::handle);
+    DescribeTransactions, DescribeTransactionsRequest, Broker, serial(transactions::describe_transactions::handle);
+    EndTxn, EndTxnRequest, Broker, serial(transactions::end_txn::handle);
+    InitProducerId, InitProducerIdRequest, Broker, serial(transactions::init_producer_id::handle);
+    ListTransactions, ListTransactionsRequest, Broker, serial(transactions::list_transactions::handle);
+    WriteTxnMarkers, WriteTxnMarkersRequest, Broker, serial(transactions::write_txn_markers::handle);
 
     // Settings
+    AlterConfigs, AlterConfigsRequest, Both, serial(configs::alter_configs::handle);
+    DescribeConfigs, DescribeConfigsRequest, Both, serial(configs::describe_configs::handle);
+    IncrementalAlterConfigs, IncrementalAlterConfigsRequest, Both, serial(configs::incremental_alter_configs::handle);
+    ListConfigResources, ListConfigResourcesRequest, Broker, serial(configs::list_config_resources::handle);
 
     // Security
 }

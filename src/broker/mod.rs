@@ -59,11 +59,16 @@ impl Broker {
                 Event::Ready => drop(report.send_replace(Status::Ready)),
             };
             let running = node::run(Host::system(), config, on_event, stopped.cancelled());
-            let result = new_runtime()?.block_on(killed.run_until_cancelled(running)).unwrap_or(Ok(()));
-            result.inspect_err(|error| drop(report.send_replace(Status::Failed(format!("{error:#}")))))
+            let result =
+                new_runtime()?.block_on(killed.run_until_cancelled(running)).unwrap_or(Ok(()));
+            result.inspect_err(|error| {
+                drop(report.send_replace(Status::Failed(format!("{error:#}"))))
+            })
         })?;
         match listening.recv() {
-            Ok((listeners, address)) => Ok(Self { listeners, address, status, stop, kill, thread: Some(thread) }),
+            Ok((listeners, address)) => {
+                Ok(Self { listeners, address, status, stop, kill, thread: Some(thread) })
+            }
             Err(_) => join(thread).and(Err(anyhow!("The node stopped before it listened"))),
         }
     }

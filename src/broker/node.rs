@@ -26,7 +26,12 @@ pub enum Event {
 }
 
 /// Runs until `stop` resolves or the node cannot go on. Its tasks end with the caller's runtime.
-pub async fn run(host: Host, config: Config, on_event: impl Fn(Event), stop: impl Future<Output = ()>) -> Result<()> {
+pub async fn run(
+    host: Host,
+    config: Config,
+    on_event: impl Fn(Event),
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     let live = LiveConfig::new(config);
     let config = live.get();
     let security = Security::new(host.clone(), live.clone())?;
@@ -41,22 +46,56 @@ pub async fn run(host: Host, config: Config, on_event: impl Fn(Event), stop: imp
         let (inner, config) = (host.clone(), config.clone());
         Arc::new(host.blocking(move || DataDirs::open(inner, &config)).await?)
     };
-    let first = bound.iter().min_by_key(|bound| bound.listener.controller).context("No listener is set")?;
-    on_event(Event::Listening(bound.iter().map(|bound| bound.listener.clone()).collect(), first.acceptor.local_address()?));
-    let endpoints = bound.iter().map(|bound| &bound.listener).filter(|listener| !listener.controller).map(endpoint).collect();
+    let first =
+        bound.iter().min_by_key(|bound| bound.listener.controller).context("No listener is set")?;
+    on_event(Event::Listening(
+        bound.iter().map(|bound| bound.listener.clone()).collect(),
+        first.acceptor.local_address()?,
+    ));
+    let endpoints = bound
+        .iter()
+        .map(|bound| &bound.listener)
+        .filter(|listener| !listener.controller)
+        .map(endpoint)
+        .collect();
 
     let store = LogStore::open(host.clone(), live.clone(), &dirs).await?;
     let publisher = Publisher::new(live.clone(), security.clone());
-    let metadata = Metadata::start(host.clone(), live.clone(), dirs.clone(), quorum_dialer, publisher.listener()).await?;
-    let replicas = Replicas::start(host.clone(), live.clone(), store.clone(), metadata.clone(), broker_dialer);
+    let metadata = Metadata::start(
+        host.clone(),
+        live.clone(),
+        dirs.clone(),
+        quorum_dialer,
+        publisher.listener(),
+    )
+    .await?;
+    let replicas =
+        Replicas::start(host.clone(), live.clone(), store.clone(), metadata.clone(), broker_dialer);
     let groups = GroupCoordinator::new(host.clone(), live.clone(), replicas.clone());
-    let transactions = TxnCoordinator::new(host.clone(), live.clone(), replicas.clone(), metadata.clone(), groups.marker_sink());
-    let node = Arc::new(Node { host, config: live, security, metadata: metadata.clone(), replicas, groups, transactions });
+    let transactions = TxnCoordinator::new(
+        host.clone(),
+        live.clone(),
+        replicas.clone(),
+        metadata.clone(),
+        groups.marker_sink(),
+    );
+    let node = Arc::new(Node {
+        host,
+        config: live,
+        security,
+        metadata: metadata.clone(),
+        replicas,
+        groups,
+        transactions,
+    });
     let server = Server::start(node.clone(), bound);
 
     let mut joined = false;
     let serve = async {
-        let losses = store.logs().into_iter().filter_map(|log| Some((log.topic_id(), log.partition(), log.lost_from()?)));
+        let losses = store
+            .logs()
+            .into_iter()
+            .filter_map(|log| Some((log.topic_id(), log.partition(), log.lost_from()?)));
         metadata.join(endpoints, losses.collect()).await?;
         store.losses_reported();
         joined = true;
@@ -102,11 +141,18 @@ async fn bind(host: &Host, listener: &Listener, backlog: i32) -> Result<Box<dyn 
             _ => "Choose an address of this machine",
         };
         let address = join_address(&listener.host, listener.port);
-        anyhow!("Cannot listen on {address} ({}): {error}. {remedy} with --listen or `listeners`.", listener.name)
+        anyhow!(
+            "Cannot listen on {address} ({}): {error}. {remedy} with --listen or `listeners`.",
+            listener.name
+        )
     })
 }
 
 fn endpoint(listener: &Listener) -> Endpoint {
     let (host, port) = listener.advertised.clone().unwrap_or_default();
-    Endpoint { listener: listener.name.clone(), host, port: if port == 0 { listener.port } else { port } }
+    Endpoint {
+        listener: listener.name.clone(),
+        host,
+        port: if port == 0 { listener.port } else { port },
+    }
 }

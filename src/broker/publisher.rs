@@ -47,7 +47,10 @@ impl Publisher {
         let previous = std::mem::replace(&mut state.image, image.clone());
         let config = self.config.get();
         let (cluster, own) = (ConfigResource::Cluster, ConfigResource::Broker(config.node_id));
-        if [&cluster, &own].iter().any(|resource| image.configs(resource) != previous.configs(resource)) {
+        if [&cluster, &own]
+            .iter()
+            .any(|resource| image.configs(resource) != previous.configs(resource))
+        {
             self.config.set(config.with_overrides(image.configs(&cluster), image.configs(&own)));
         }
         self.security.apply(&image.security);

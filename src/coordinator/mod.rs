@@ -6,9 +6,15 @@
 //! leaves the node, errors and reads included, until the log has caught up with it.
 
 mod codec;
+mod commit;
+mod runtime;
 mod shard;
+mod slot;
+mod timers;
 
 pub use codec::{Malformed, Reader, Writer};
+pub use commit::Position;
+pub use runtime::{MarkerSink, Pending, Runtime};
 pub use shard::{Now, Record, Shard, Step, Wakeup};
 
 /// The partition that owns `key`: Java's `String.hashCode`, made positive as Kafka does it.

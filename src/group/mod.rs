@@ -7,6 +7,7 @@
 
 mod classic;
 mod consumer;
+mod coordinator;
 mod counts;
 mod embedded;
 mod membership;
@@ -20,6 +21,7 @@ mod turn;
 
 pub use classic::{Join, join_error, sync_error};
 pub use consumer::Heartbeat;
+pub use coordinator::{GroupCoordinator, topic_configs};
 pub use offsets::{Committer, NewOffset, no_offset};
 pub use records::MAX_STRING_BYTES;
 pub use turn::Client;

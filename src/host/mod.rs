@@ -75,7 +75,12 @@ impl Host {
     }
 
     /// Listens on `host`, or on every interface if it is empty.
-    pub async fn listen(&self, host: &str, port: u16, backlog: i32) -> io::Result<Box<dyn Acceptor>> {
+    pub async fn listen(
+        &self,
+        host: &str,
+        port: u16,
+        backlog: i32,
+    ) -> io::Result<Box<dyn Acceptor>> {
         self.0.network.listen(host, port, backlog).await
     }
 

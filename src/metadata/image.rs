@@ -238,7 +238,7 @@ impl Broker {
 impl Endpoint {
     /// `host:port`, with an IPv6 host in brackets.
     pub fn address(&self) -> String {
-        crate::wire::address(&self.host, self.port)
+        crate::config::join_address(&self.host, self.port)
     }
 }
 

@@ -92,7 +92,11 @@ impl Waiters {
             return commit.add_finished(Ok(()));
         }
         let mut slots = commit.slots.lock();
-        self.0.push_back(Waiter { end_offset, slots: commit.slots.clone(), slot: slots.results.len() });
+        self.0.push_back(Waiter {
+            end_offset,
+            slots: commit.slots.clone(),
+            slot: slots.results.len(),
+        });
         slots.results.push(Err(ErrorCode::RequestTimedOut));
         slots.waiting += 1;
     }

@@ -15,7 +15,10 @@ const MAX_BATCH: usize = 10_000;
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// Sends reports in batches, and repeats each until the metadata shows an outcome.
-pub(super) async fn report(shared: Arc<Shared>, mut inbox: mpsc::UnboundedReceiver<Arc<Partition>>) {
+pub(super) async fn report(
+    shared: Arc<Shared>,
+    mut inbox: mpsc::UnboundedReceiver<Arc<Partition>>,
+) {
     let mut batch = Vec::new();
     while inbox.recv_many(&mut batch, MAX_BATCH).await > 0 {
         let (failed, proposing): (Vec<_>, Vec<_>) = batch.drain(..).partition(|p| p.must_resign());
@@ -64,7 +67,9 @@ impl Partition {
         let Role::Leader(leader) = &state.role else { return None };
         let proposal = leader.proposal.as_ref()?;
         // Only a joining replica has to prove that it is the process that caught up (KIP-903).
-        let broker_epoch = |id: i32| proposal.joining.filter(|&(joining, _)| joining == id).map_or(-1, |(_, epoch)| epoch);
+        let broker_epoch = |id: i32| {
+            proposal.joining.filter(|&(joining, _)| joining == id).map_or(-1, |(_, epoch)| epoch)
+        };
         Some(IsrChange {
             topic_id: self.topic_id,
             partition: self.index,

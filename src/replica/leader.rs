@@ -110,7 +110,12 @@ impl Leader {
     }
 
     /// Proposes to admit a follower that has all that is committed, also under earlier leaders.
-    pub fn propose_expansion(&mut self, id: i32, high_watermark: i64, standing: Standing<'_>) -> bool {
+    pub fn propose_expansion(
+        &mut self,
+        id: i32,
+        high_watermark: i64,
+        standing: Standing<'_>,
+    ) -> bool {
         let ready = |follower: &&Follower| {
             follower.id == id
                 && follower.end_offset >= high_watermark.max(self.epoch_start)
@@ -144,7 +149,8 @@ impl Follower {
     pub fn fetched(&mut self, offset: i64, leader_end: i64, now: Instant) {
         if offset >= leader_end {
             self.caught_up_at = Some(now);
-        } else if let Some((then, _)) = self.last_fetch.filter(|&(_, end_then)| offset >= end_then) {
+        } else if let Some((then, _)) = self.last_fetch.filter(|&(_, end_then)| offset >= end_then)
+        {
             self.caught_up_at = self.caught_up_at.max(Some(then));
         }
         self.last_fetch = Some((now, leader_end));

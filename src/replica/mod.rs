@@ -86,7 +86,9 @@ pub struct HostedTopic {
 impl HostedTopic {
     pub fn partition(&self, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         let slot = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
-        slot.ok_or(ErrorCode::UnknownTopicOrPartition)?.as_ref().ok_or(ErrorCode::NotLeaderOrFollower)
+        slot.ok_or(ErrorCode::UnknownTopicOrPartition)?
+            .as_ref()
+            .ok_or(ErrorCode::NotLeaderOrFollower)
     }
 }
 
@@ -231,8 +233,11 @@ impl Replicas {
     /// Topics deleted, and replicas moved away, while this broker was down.
     fn delete_stray_logs(&self, image: &Image) {
         for log in self.shared.store.logs() {
-            let assignment = image.topic_by_id(log.topic_id()).and_then(|t| t.partition(log.partition()));
-            if !assignment.is_some_and(|assignment| assignment.replicas.contains(&self.shared.node_id)) {
+            let assignment =
+                image.topic_by_id(log.topic_id()).and_then(|t| t.partition(log.partition()));
+            if !assignment
+                .is_some_and(|assignment| assignment.replicas.contains(&self.shared.node_id))
+            {
                 self.shared.store.delete(&log);
             }
         }

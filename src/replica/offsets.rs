@@ -40,7 +40,8 @@ impl Partition {
             };
             (limit, state.assignment.leader_epoch, unsettled)
         };
-        let at = |offset, leader_epoch| Some(TimestampOffset { timestamp: -1, offset, leader_epoch });
+        let at =
+            |offset, leader_epoch| Some(TimestampOffset { timestamp: -1, offset, leader_epoch });
         let log = self.log.clone();
         let found = match query {
             OffsetQuery::Tiered => return Ok(None),
@@ -49,14 +50,26 @@ impl Partition {
                 at(start, log.epoch_at(start).unwrap_or(-1))
             }
             OffsetQuery::Latest => at(limit, leader_epoch).filter(|_| !unsettled),
-            OffsetQuery::MaxTimestamp => self.shared.host.blocking(move || log.offset_of_max_timestamp(limit)).await?,
-            OffsetQuery::Timestamp(time) => self.shared.host.blocking(move || log.offset_for_timestamp(time, limit)).await?,
+            OffsetQuery::MaxTimestamp => {
+                self.shared.host.blocking(move || log.offset_of_max_timestamp(limit)).await?
+            }
+            OffsetQuery::Timestamp(time) => {
+                self.shared.host.blocking(move || log.offset_for_timestamp(time, limit)).await?
+            }
         };
-        if found.is_none() && unsettled { Err(ErrorCode::OffsetNotAvailable.into()) } else { Ok(found) }
+        if found.is_none() && unsettled {
+            Err(ErrorCode::OffsetNotAvailable.into())
+        } else {
+            Ok(found)
+        }
     }
 
     /// The largest epoch not above `leader_epoch`, and where it ends.
-    pub fn end_offset_for_epoch(&self, leader_epoch: i32, current_leader_epoch: i32) -> Result<Option<(i32, i64)>, ErrorCode> {
+    pub fn end_offset_for_epoch(
+        &self,
+        leader_epoch: i32,
+        current_leader_epoch: i32,
+    ) -> Result<Option<(i32, i64)>, ErrorCode> {
         let state = self.state.lock();
         state.check_serves(current_leader_epoch, true)?;
         Ok(self.log.end_offset_for_epoch(leader_epoch))
@@ -64,7 +77,11 @@ impl Partition {
 
     /// Deletes the records below `offset`, or below the high watermark, and waits for the live
     /// followers to do the same. Returns the least start offset among them all.
-    pub async fn delete_records(&self, offset: Option<i64>, deadline: Instant) -> Result<i64, ApiError> {
+    pub async fn delete_records(
+        &self,
+        offset: Option<i64>,
+        deadline: Instant,
+    ) -> Result<i64, ApiError> {
         let offset = {
             let state = self.state.lock();
             state.check_serves(-1, true)?;
@@ -95,7 +112,8 @@ impl Partition {
         let state = self.state.lock();
         let Role::Leader(leader) = &state.role else { return Err(ErrorCode::NotLeaderOrFollower) };
         let image = self.shared.image.load();
-        let live = leader.followers.iter().filter(|follower| image.live_broker(follower.id).is_some());
+        let live =
+            leader.followers.iter().filter(|follower| image.live_broker(follower.id).is_some());
         Ok(live.map(|follower| follower.start_offset).fold(self.log.offsets().start, i64::min))
     }
 }

@@ -72,7 +72,8 @@ impl Partition {
         config: Arc<TopicConfig>,
     ) -> Arc<Self> {
         let offsets = log.offsets();
-        let unassigned = metadata::Partition { leader_epoch: -1, partition_epoch: -1, ..Default::default() };
+        let unassigned =
+            metadata::Partition { leader_epoch: -1, partition_epoch: -1, ..Default::default() };
         let state = State {
             assignment: Arc::new(unassigned),
             config,
@@ -143,9 +144,16 @@ impl Partition {
         &self,
         batch: &Bytes,
         leader_epoch: Option<i32>,
-    ) -> Result<(Appended, impl Future<Output = Result<(), ErrorCode>> + Send + use<>), ApiError> {
+    ) -> Result<(Appended, impl Future<Output = Result<(), ErrorCode>> + Send + use<>), ApiError>
+    {
         let commit = Commit::new(Acks::All);
-        let appended = self.append(batch, Origin::Coordinator, leader_epoch, self.shared.host.now_ms(), &commit)?;
+        let appended = self.append(
+            batch,
+            Origin::Coordinator,
+            leader_epoch,
+            self.shared.host.now_ms(),
+            &commit,
+        )?;
         Ok((appended, outcome(commit)))
     }
 
@@ -173,7 +181,12 @@ impl Partition {
     }
 
     /// Visits the batches from `from` up to `to`, for a coordinator's replay.
-    pub async fn read_all(&self, mut from: i64, to: i64, mut visit: impl FnMut(Batch<'_>)) -> Result<(), ApiError> {
+    pub async fn read_all(
+        &self,
+        mut from: i64,
+        to: i64,
+        mut visit: impl FnMut(Batch<'_>),
+    ) -> Result<(), ApiError> {
         while from < to {
             let log = self.log.clone();
             let bytes = self.shared.host.blocking(move || {
@@ -186,7 +199,8 @@ impl Partition {
                 };
                 let parts = log.read(request)?.chunks.into_iter().map(|chunk| chunk.into_bytes());
                 let parts: Result<Vec<_>, _> = parts.collect();
-                let parts = parts.map_err(|e| ApiError::new(ErrorCode::KafkaStorageError, e.to_string()))?;
+                let parts = parts
+                    .map_err(|e| ApiError::new(ErrorCode::KafkaStorageError, e.to_string()))?;
                 Ok::<_, ApiError>(parts.concat())
             });
             let bytes = bytes.await?;
@@ -195,12 +209,16 @@ impl Partition {
             }
             let before = from;
             for batch in record::batches(&bytes) {
-                let batch = batch.map_err(|e| ApiError::new(ErrorCode::CorruptMessage, e.to_string()))?;
+                let batch =
+                    batch.map_err(|e| ApiError::new(ErrorCode::CorruptMessage, e.to_string()))?;
                 from = batch.last_offset() + 1;
                 visit(batch);
             }
             if from <= before {
-                return Err(ApiError::new(ErrorCode::CorruptMessage, format!("no batch can be read at offset {before}")));
+                return Err(ApiError::new(
+                    ErrorCode::CorruptMessage,
+                    format!("no batch can be read at offset {before}"),
+                ));
             }
         }
         Ok(())
@@ -220,7 +238,8 @@ impl Partition {
             return None;
         }
         let old = std::mem::replace(&mut state.assignment, assignment.clone());
-        let new_epoch = (old.leader, old.leader_epoch) != (assignment.leader, assignment.leader_epoch);
+        let new_epoch =
+            (old.leader, old.leader_epoch) != (assignment.leader, assignment.leader_epoch);
         if new_epoch {
             self.take_role(state);
         } else if old.partition_epoch != assignment.partition_epoch
@@ -273,14 +292,20 @@ impl Partition {
         if !state.is_replicated() {
             return;
         }
-        if self.decide(state, |leader, standing| leader.propose_shrinking(end_offset, standing)) == Some(true) {
+        if self.decide(state, |leader, standing| leader.propose_shrinking(end_offset, standing))
+            == Some(true)
+        {
             self.report();
         }
         self.advance(state);
     }
 
     /// Runs one of the leader's decisions. `None` unless this replica leads.
-    pub(super) fn decide<T>(&self, state: &mut State, decision: impl FnOnce(&mut Leader, Standing<'_>) -> T) -> Option<T> {
+    pub(super) fn decide<T>(
+        &self,
+        state: &mut State,
+        decision: impl FnOnce(&mut Leader, Standing<'_>) -> T,
+    ) -> Option<T> {
         let Role::Leader(leader) = &mut state.role else { return None };
         let standing = Standing {
             assignment: &state.assignment,
@@ -310,7 +335,8 @@ impl Partition {
             return state.awaiting_commit.fail(ErrorCode::NotEnoughReplicasAfterAppend);
         }
         let reached = if state.is_replicated() {
-            let replicated = self.decide(state, |leader, standing| leader.replicated_offset(standing));
+            let replicated =
+                self.decide(state, |leader, standing| leader.replicated_offset(standing));
             replicated.map_or(-1, |replicated| replicated.min(state.synced))
         } else {
             state.written
@@ -326,7 +352,8 @@ impl Partition {
             state.high_watermark = offset;
             state.last_stable_offset = self.log.set_high_watermark(offset);
             // Followers that consumers read from need the new watermark at once; others can wait.
-            let urgent = state.is_replicated() && self.shared.config.get().replica_selector_class.is_some();
+            let urgent =
+                state.is_replicated() && self.shared.config.get().replica_selector_class.is_some();
             state.watchers.high_watermark_moved(urgent);
         }
     }
@@ -395,18 +422,26 @@ impl State {
     fn check_leads(&self, leader_epoch: Option<i32>) -> Result<(), ErrorCode> {
         self.check_serves(-1, true)?;
         match leader_epoch {
-            Some(epoch) if epoch != self.assignment.leader_epoch => Err(ErrorCode::NotLeaderOrFollower),
+            Some(epoch) if epoch != self.assignment.leader_epoch => {
+                Err(ErrorCode::NotLeaderOrFollower)
+            }
             _ => Ok(()),
         }
     }
 
     /// Fences a client by the leader epoch that it knows, unless that is -1 (KIP-320).
-    pub fn check_serves(&self, current_leader_epoch: i32, only_leader: bool) -> Result<(), ErrorCode> {
+    pub fn check_serves(
+        &self,
+        current_leader_epoch: i32,
+        only_leader: bool,
+    ) -> Result<(), ErrorCode> {
         let epoch = self.assignment.leader_epoch;
         match self.role {
             Role::Offline => Err(ErrorCode::KafkaStorageError),
             Role::Deleted => Err(ErrorCode::NotLeaderOrFollower),
-            _ if current_leader_epoch != -1 && current_leader_epoch < epoch => Err(ErrorCode::FencedLeaderEpoch),
+            _ if current_leader_epoch != -1 && current_leader_epoch < epoch => {
+                Err(ErrorCode::FencedLeaderEpoch)
+            }
             _ if current_leader_epoch > epoch => Err(ErrorCode::UnknownLeaderEpoch),
             Role::Follower if only_leader => Err(ErrorCode::NotLeaderOrFollower),
             _ => Ok(()),

@@ -33,7 +33,11 @@ impl Budget {
         let bytes = usize::try_from(config.queued_max_request_bytes).unwrap_or(DEFAULT_BYTES);
         // The largest request has to fit.
         let bytes = bytes.clamp(config.socket_request_max_bytes as usize, Semaphore::MAX_PERMITS);
-        Arc::new(Self { bytes: Arc::new(Semaphore::new(bytes)), waiting: AtomicUsize::new(0), spare: Mutex::default() })
+        Arc::new(Self {
+            bytes: Arc::new(Semaphore::new(bytes)),
+            waiting: AtomicUsize::new(0),
+            spare: Mutex::default(),
+        })
     }
 
     pub fn lease(self: &Arc<Self>) -> Lease {
@@ -63,12 +67,17 @@ impl Budget {
         }
         self.waiting.fetch_add(1, Ordering::Relaxed);
         let _waiting = Waiting(&self.waiting);
-        self.bytes.clone().acquire_many_owned(bytes as u32).await.expect("the semaphore is never closed")
+        self.bytes
+            .clone()
+            .acquire_many_owned(bytes as u32)
+            .await
+            .expect("the semaphore is never closed")
     }
 
     fn buffer(&self, capacity: usize) -> Vec<u8> {
         let mut spare = self.spare.lock();
-        match spare.iter().rposition(|buffer| (capacity..2 * capacity).contains(&buffer.capacity())) {
+        match spare.iter().rposition(|buffer| (capacity..2 * capacity).contains(&buffer.capacity()))
+        {
             Some(at) => spare.remove(at),
             None => Vec::with_capacity(capacity.next_multiple_of(GRANULE)),
         }

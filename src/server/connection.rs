@@ -47,7 +47,12 @@ struct InFlight {
     long_poll: bool,
 }
 
-pub async fn serve(server: &Server, socket: Socket, session: Arc<Session>, stopping: &CancellationToken) -> io::Result<()> {
+pub async fn serve(
+    server: &Server,
+    socket: Socket,
+    session: Arc<Session>,
+    stopping: &CancellationToken,
+) -> io::Result<()> {
     let config = server.node.config.get();
     let idle_ms = u64::try_from(config.connections_max_idle_ms).unwrap_or(u64::MAX);
     let connection = Connection {
@@ -75,7 +80,12 @@ impl Connection<'_> {
             if let Err(error) = self.start_requests().await {
                 // Earlier requests are answered first, as they would be by Kafka.
                 let reply = ready(Err(error)).boxed();
-                self.in_flight.push_back(InFlight { reply, bytes: 0, pipelined: false, long_poll: false });
+                self.in_flight.push_back(InFlight {
+                    reply,
+                    bytes: 0,
+                    pipelined: false,
+                    long_poll: false,
+                });
                 self.ended = true;
             }
             if self.ended && self.in_flight.back().is_none_or(|last| last.long_poll) {
@@ -126,7 +136,8 @@ impl Connection<'_> {
             }
             let Some(frame) = self.input.peek()? else { break };
             let route = Route::of(frame, &self.session)?;
-            let (bytes, pipelined, long_poll) = (frame.len(), route.is_pipelined(), route.is_long_poll());
+            let (bytes, pipelined, long_poll) =
+                (frame.len(), route.is_pipelined(), route.is_long_poll());
             if !pipelined && !self.in_flight.is_empty() {
                 break;
             }
@@ -139,7 +150,11 @@ impl Connection<'_> {
     }
 
     /// Waits for the oldest request, and moves every reply that is ready to the output.
-    async fn finished(in_flight: &mut VecDeque<InFlight>, bytes: &mut usize, output: &mut Output) -> io::Result<()> {
+    async fn finished(
+        in_flight: &mut VecDeque<InFlight>,
+        bytes: &mut usize,
+        output: &mut Output,
+    ) -> io::Result<()> {
         poll_fn(|cx| {
             let mut result = Poll::Pending;
             while let Some(first) = in_flight.front_mut()
@@ -181,11 +196,18 @@ impl Connection<'_> {
                 Ok(Ok(true)) => return Ok(()),
                 Ok(Ok(false)) => progress_at = Instant::now(),
                 Ok(Err(error)) => return Err(error),
-                Err(_) if progress_at.elapsed() >= self.idle_limit => return Err(io::ErrorKind::TimedOut.into()),
+                Err(_) if progress_at.elapsed() >= self.idle_limit => {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
                 Err(_) => {}
             }
-            if memory > UNCHARGED_BYTES && started.elapsed() >= HOLD_LIMIT && (charge.is_none() || budget.is_exhausted()) {
-                return Err(io::Error::other("its unread replies hold memory that other clients wait for"));
+            if memory > UNCHARGED_BYTES
+                && started.elapsed() >= HOLD_LIMIT
+                && (charge.is_none() || budget.is_exhausted())
+            {
+                return Err(io::Error::other(
+                    "its unread replies hold memory that other clients wait for",
+                ));
             }
         }
     }
@@ -193,7 +215,8 @@ impl Connection<'_> {
     /// On a stop, writes that have begun are acknowledged. Anything else the client will retry.
     async fn finish_writes(&mut self) -> io::Result<()> {
         while self.in_flight.front().is_some_and(|first| first.pipelined) {
-            Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output).await?;
+            Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output)
+                .await?;
             self.flush().await?;
         }
         Ok(())

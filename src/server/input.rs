@@ -39,7 +39,14 @@ struct Large {
 
 impl Input {
     pub fn new(budget: Arc<Budget>, max_frame_bytes: usize) -> Self {
-        Self { buffer: BytesMut::new(), read_size: MIN_READ, large: None, next: None, budget, max_frame_bytes }
+        Self {
+            buffer: BytesMut::new(),
+            read_size: MIN_READ,
+            large: None,
+            next: None,
+            budget,
+            max_frame_bytes,
+        }
     }
 
     /// The next frame, without its length, if all of it has arrived.
@@ -76,7 +83,11 @@ impl Input {
 
     /// Reads some more. Returns false at the end of the stream. Safe to cancel.
     pub async fn fill(&mut self, socket: &mut Socket) -> io::Result<bool> {
-        let len = if self.next.is_none() && self.large.is_none() { self.announced()?.unwrap_or(0) } else { 0 };
+        let len = if self.next.is_none() && self.large.is_none() {
+            self.announced()?.unwrap_or(0)
+        } else {
+            0
+        };
         if len >= LARGE_FRAME && self.buffer.len() >= MIN_READ / 2 {
             self.buffer.advance(4);
             self.large = Some(Large { lease: self.budget.lease(), len, started: Instant::now() });
@@ -87,9 +98,15 @@ impl Input {
             return self.fill_large(socket).await;
         }
 
-        let rest_of_frame = if len < LARGE_FRAME && self.buffer.len() >= MIN_READ / 2 { (4 + len).saturating_sub(self.buffer.len()) } else { 0 };
+        let rest_of_frame = if len < LARGE_FRAME && self.buffer.len() >= MIN_READ / 2 {
+            (4 + len).saturating_sub(self.buffer.len())
+        } else {
+            0
+        };
         let size = self.read_size.max(rest_of_frame);
-        if !self.buffer.try_reclaim(size) || (self.buffer.is_empty() && self.buffer.capacity() > 8 * size) {
+        if !self.buffer.try_reclaim(size)
+            || (self.buffer.is_empty() && self.buffer.capacity() > 8 * size)
+        {
             let mut buffer = BytesMut::with_capacity(self.buffer.len() + size);
             buffer.extend_from_slice(&self.buffer);
             self.buffer = buffer;

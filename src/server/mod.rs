@@ -72,14 +72,20 @@ impl Server {
 
     async fn accept(self: Arc<Self>, Bound { listener, acceptor, security }: Bound) {
         let listener = Arc::new(listener);
-        let stopping = if listener.controller { CancellationToken::new() } else { self.stopping.clone() };
+        let stopping =
+            if listener.controller { CancellationToken::new() } else { self.stopping.clone() };
         let mut failing = false;
         while let Some(accepted) = stopping.run_until_cancelled(acceptor.accept()).await {
             let was_failing = std::mem::replace(&mut failing, accepted.is_err());
             match accepted {
                 Ok(socket) => {
                     let tracked = (!listener.controller).then(|| self.clients.token());
-                    let serving = self.clone().serve(listener.clone(), security.clone(), socket, stopping.child_token());
+                    let serving = self.clone().serve(
+                        listener.clone(),
+                        security.clone(),
+                        socket,
+                        stopping.child_token(),
+                    );
                     tokio::spawn(async move { (serving.await, drop(tracked)) });
                 }
                 Err(error) => {
@@ -92,13 +98,24 @@ impl Server {
         }
     }
 
-    async fn serve(self: Arc<Self>, listener: Arc<Listener>, security: Arc<ListenerSecurity>, socket: Socket, stopping: CancellationToken) {
+    async fn serve(
+        self: Arc<Self>,
+        listener: Arc<Listener>,
+        security: Arc<ListenerSecurity>,
+        socket: Socket,
+        stopping: CancellationToken,
+    ) {
         let (Ok(local), Ok(peer)) = (socket.local_address(), socket.peer_address()) else { return };
         let served = async {
             let config = self.node.config.get();
             let size = |bytes: i32| usize::try_from(bytes).ok();
-            socket.set_buffer_sizes(size(config.socket_send_buffer_bytes), size(config.socket_receive_buffer_bytes))?;
-            if !listener.controller && stopping.run_until_cancelled(self.ready.cancelled()).await.is_none() {
+            socket.set_buffer_sizes(
+                size(config.socket_send_buffer_bytes),
+                size(config.socket_receive_buffer_bytes),
+            )?;
+            if !listener.controller
+                && stopping.run_until_cancelled(self.ready.cancelled()).await.is_none()
+            {
                 return Ok(());
             }
             let (socket, login) = security.accept(socket).await?;
@@ -107,13 +124,20 @@ impl Server {
         };
         match served.await {
             Ok(()) => {}
-            Err(error) if is_disconnection(&error) => tracing::debug!(%peer, %error, "Connection lost"),
-            Err(error) => tracing::info!(%peer, error = ?error.to_string(), "Closing the connection"),
+            Err(error) if is_disconnection(&error) => {
+                tracing::debug!(%peer, %error, "Connection lost")
+            }
+            Err(error) => {
+                tracing::info!(%peer, error = ?error.to_string(), "Closing the connection")
+            }
         }
     }
 }
 
 fn is_disconnection(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, TimedOut};
-    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | TimedOut)
+    matches!(
+        error.kind(),
+        BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | TimedOut
+    )
 }

@@ -35,16 +35,22 @@ impl Output {
     pub async fn send_some(&mut self, socket: &mut Socket, host: &Host) -> io::Result<()> {
         let sent = match self.0.front() {
             None => return Ok(()),
-            Some(Chunk::File { file, position, len }) => match socket.send_file(&**file, *position, *len).await {
-                Some(sent) => sent?,
-                None => {
-                    let step = Chunk::File { file: file.clone(), position: *position, len: COPY_BYTES.min(*len) };
-                    let bytes = host.blocking(move || step.into_bytes()).await?;
-                    self.advance(bytes.len());
-                    self.0.push_front(Chunk::Memory(bytes));
-                    return Ok(());
+            Some(Chunk::File { file, position, len }) => {
+                match socket.send_file(&**file, *position, *len).await {
+                    Some(sent) => sent?,
+                    None => {
+                        let step = Chunk::File {
+                            file: file.clone(),
+                            position: *position,
+                            len: COPY_BYTES.min(*len),
+                        };
+                        let bytes = host.blocking(move || step.into_bytes()).await?;
+                        self.advance(bytes.len());
+                        self.0.push_front(Chunk::Memory(bytes));
+                        return Ok(());
+                    }
                 }
-            },
+            }
             Some(Chunk::Memory(_)) => {
                 let pieces = self.0.iter().take(MAX_PIECES).map_while(|chunk| match chunk {
                     Chunk::Memory(bytes) => Some(IoSlice::new(bytes)),
@@ -66,7 +72,9 @@ impl Output {
         }
         match self.0.front_mut() {
             Some(Chunk::Memory(bytes)) => bytes.advance(sent),
-            Some(Chunk::File { position, len, .. }) => (*position, *len) = (*position + sent as u64, *len - sent),
+            Some(Chunk::File { position, len, .. }) => {
+                (*position, *len) = (*position + sent as u64, *len - sent)
+            }
             None => {}
         }
     }

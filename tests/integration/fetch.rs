@@ -31,7 +31,10 @@ impl Setup {
     /// Names the topic both ways, so that it fits every version.
     fn request(&self, positions: &[(i32, i64)]) -> FetchRequest {
         let partitions = positions.iter().map(|&(index, offset)| {
-            FetchPartition::default().with_partition(index).with_fetch_offset(offset).with_partition_max_bytes(1 << 20)
+            FetchPartition::default()
+                .with_partition(index)
+                .with_fetch_offset(offset)
+                .with_partition_max_bytes(1 << 20)
         });
         let topic = FetchTopic::default().with_topic(topic_name("t")).with_topic_id(self.topic_id);
         let topics = (!positions.is_empty()).then(|| topic.with_partitions(partitions.collect()));
@@ -39,7 +42,8 @@ impl Setup {
     }
 
     fn open_session(&mut self, max_bytes: i32) -> (i32, FetchResponse) {
-        let request = self.request(&[(0, 0), (1, 0), (2, 0)]).with_session_epoch(0).with_max_bytes(max_bytes);
+        let request =
+            self.request(&[(0, 0), (1, 0), (2, 0)]).with_session_epoch(0).with_max_bytes(max_bytes);
         let response = self.client.call(&request, 16);
         assert_ne!(response.session_id, 0);
         (response.session_id, response)
@@ -61,7 +65,11 @@ fn partitions(response: &FetchResponse) -> impl Iterator<Item = &PartitionData> 
 /// Each partition in the response, with the offsets of its records.
 fn contents(response: &FetchResponse) -> Vec<(i32, Vec<i64>)> {
     let offsets = |data: &PartitionData| {
-        decode_records(data.records.as_ref().unwrap()).0.iter().map(|record| record.offset).collect()
+        decode_records(data.records.as_ref().unwrap())
+            .0
+            .iter()
+            .map(|record| record.offset)
+            .collect()
     };
     partitions(response).map(|data| (data.partition_index, offsets(data))).collect()
 }
@@ -74,7 +82,8 @@ fn every_version_returns_the_whole_batch_that_holds_the_offset() {
     for version in versions::<FetchRequest>() {
         let response = setup.client.call(&setup.request(&[(0, 2), (1, 0)]), version);
         assert_eq!(contents(&response), [(0, vec![1, 2]), (1, vec![])], "v{version}");
-        let offsets: Vec<_> = partitions(&response).map(|p| (p.high_watermark, p.last_stable_offset)).collect();
+        let offsets: Vec<_> =
+            partitions(&response).map(|p| (p.high_watermark, p.last_stable_offset)).collect();
         assert_eq!(offsets, [(3, 3), (0, 0)]);
     }
 }
@@ -83,13 +92,19 @@ fn every_version_returns_the_whole_batch_that_holds_the_offset() {
 fn a_failed_partition_has_empty_records_and_no_offsets() {
     let mut setup = Setup::new();
     for version in versions::<FetchRequest>() {
-        let response = setup.client.call(&parked(setup.request(&[(0, 1), (1, -1), (9, 0)])), version);
-        let errors: Vec<_> = partitions(&response).map(|p| ResponseError::try_from_code(p.error_code).unwrap()).collect();
+        let response =
+            setup.client.call(&parked(setup.request(&[(0, 1), (1, -1), (9, 0)])), version);
+        let errors: Vec<_> = partitions(&response)
+            .map(|p| ResponseError::try_from_code(p.error_code).unwrap())
+            .collect();
         use ResponseError::{OffsetOutOfRange, UnknownTopicOrPartition};
         assert_eq!(errors, [OffsetOutOfRange, OffsetOutOfRange, UnknownTopicOrPartition]);
         for data in partitions(&response) {
             assert_eq!(data.records.as_deref(), Some(&[][..]));
-            assert_eq!([data.high_watermark, data.last_stable_offset, data.log_start_offset], [-1; 3]);
+            assert_eq!(
+                [data.high_watermark, data.last_stable_offset, data.log_start_offset],
+                [-1; 3]
+            );
             assert_eq!(*data.preferred_read_replica, -1);
         }
     }
@@ -108,7 +123,10 @@ fn only_the_first_partition_with_data_may_exceed_the_limits() {
         }
         for max_bytes in [1, i32::MAX] {
             let request = setup.request(&[(0, 0), (1, 0), (2, 0)]).with_max_bytes(max_bytes);
-            assert_eq!(contents(&setup.client.call(&request, 12)), [(0, vec![]), (1, vec![0]), (2, vec![])]);
+            assert_eq!(
+                contents(&setup.client.call(&request, 12)),
+                [(0, vec![]), (1, vec![0]), (2, vec![])]
+            );
         }
     }
 }
@@ -139,7 +157,8 @@ fn an_incremental_fetch_that_lists_nothing_waits_and_returns_only_news() {
     assert_eq!(contents(&consumer.call(&setup.incremental(id, 3, &[]), 16)), [(2, vec![0])]);
     assert_eq!(contents(&consumer.call(&setup.incremental(id, 4, &[(2, 1)]), 16)), []);
 
-    let forgotten = ForgottenTopic::default().with_topic_id(setup.topic_id).with_partitions(vec![2]);
+    let forgotten =
+        ForgottenTopic::default().with_topic_id(setup.topic_id).with_partitions(vec![2]);
     setup.client.produce("t", 2, Batch::of(&["v"]));
     let request = setup.incremental(id, 5, &[]).with_forgotten_topics_data(vec![forgotten]);
     assert_eq!(contents(&consumer.call(&request, 16)), []);
@@ -164,7 +183,9 @@ fn a_wrong_session_is_named_as_such() {
     let mut setup = Setup::new();
     let (id, _) = setup.open_session(i32::MAX);
     let mut error = |id, epoch, version| {
-        ResponseError::try_from_code(setup.client.call(&setup.incremental(id, epoch, &[]), version).error_code)
+        ResponseError::try_from_code(
+            setup.client.call(&setup.incremental(id, epoch, &[]), version).error_code,
+        )
     };
     assert_eq!(error(id, 2, 16), Some(ResponseError::InvalidFetchSessionEpoch));
     assert_eq!(error(id ^ 1, 1, 16), Some(ResponseError::FetchSessionIdNotFound));
@@ -179,7 +200,9 @@ fn a_session_notices_that_its_topic_was_created_anew() {
     let mut setup = Setup::new();
     let (id, _) = setup.open_session(i32::MAX);
     let topic = DeleteTopicState::default().with_topic_id(setup.topic_id).with_name(None);
-    setup.client.call(&DeleteTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000), 6);
+    setup
+        .client
+        .call(&DeleteTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000), 6);
     setup.client.create_topic("t", 3);
     let response = setup.client.call(&parked(setup.incremental(id, 1, &[])), 16);
     let errors: Vec<_> = partitions(&response).map(|data| data.error_code).collect();
@@ -198,7 +221,10 @@ fn leader_epochs_fence_and_a_stale_client_is_sent_to_the_leader() {
         setup.client.call(&request, 16)
     };
     assert_eq!(fetch(epoch).responses[0].partitions[0].error_code, 0);
-    assert_eq!(fetch(epoch + 1).responses[0].partitions[0].error_code, ResponseError::UnknownLeaderEpoch.code());
+    assert_eq!(
+        fetch(epoch + 1).responses[0].partitions[0].error_code,
+        ResponseError::UnknownLeaderEpoch.code()
+    );
     let stale = fetch(epoch - 1);
     let data = &stale.responses[0].partitions[0];
     assert_eq!(data.error_code, ResponseError::FencedLeaderEpoch.code());

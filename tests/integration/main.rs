@@ -1,3 +1,8 @@
 //! Tests that drive whole brokers over sockets. They are one binary, so that it links once.
 
+mod fetch;
+mod offsets;
+mod produce;
+mod protocol;
+mod replication;
 mod support;

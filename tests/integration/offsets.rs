@@ -1,9 +1,13 @@
 //! ListOffsets, OffsetForLeaderEpoch and DeleteRecords.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
 use kafka_protocol::messages::*;
 use klamm::Cluster;
 
@@ -52,12 +56,28 @@ fn each_version_answers_the_queries_that_it_has() {
     client.create_topic("t", 1);
     client.produce("t", 0, Batch::of(&["v"]));
     for version in versions::<ListOffsetsRequest>() {
-        for (query, since, offset) in [(-1, 1, 1), (-2, 1, 0), (-3, 7, 0), (-4, 8, 0), (-5, 9, -1), (-6, 11, -1), (-7, 99, -1)] {
+        for (query, since, offset) in [
+            (-1, 1, 1),
+            (-2, 1, 0),
+            (-3, 7, 0),
+            (-4, 8, 0),
+            (-5, 9, -1),
+            (-6, 11, -1),
+            (-7, 99, -1),
+        ] {
             let partition = ListOffsetsPartition::default().with_timestamp(query);
-            let topic = ListOffsetsTopic::default().with_name(topic_name("t")).with_partitions(vec![partition]);
-            let request = ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]);
+            let topic = ListOffsetsTopic::default()
+                .with_name(topic_name("t"))
+                .with_partitions(vec![partition]);
+            let request = ListOffsetsRequest::default()
+                .with_replica_id(BrokerId(-1))
+                .with_topics(vec![topic]);
             let found = client.call(&request, version).topics.remove(0).partitions.remove(0);
-            let expected = if version >= since { (0, offset) } else { (ResponseError::UnsupportedVersion.code(), -1) };
+            let expected = if version >= since {
+                (0, offset)
+            } else {
+                (ResponseError::UnsupportedVersion.code(), -1)
+            };
             assert_eq!((found.error_code, found.offset), expected, "query {query} at v{version}");
         }
     }
@@ -69,8 +89,12 @@ fn an_epoch_ends_where_the_next_one_starts() {
     let (mut client, [first, second]) = two_epochs(&mut cluster, now_ms());
     for version in versions::<OffsetForLeaderEpochRequest>() {
         let mut ask = |epoch, current| {
-            let partition = OffsetForLeaderPartition::default().with_leader_epoch(epoch).with_current_leader_epoch(current);
-            let topic = OffsetForLeaderTopic::default().with_topic(topic_name("t")).with_partitions(vec![partition]);
+            let partition = OffsetForLeaderPartition::default()
+                .with_leader_epoch(epoch)
+                .with_current_leader_epoch(current);
+            let topic = OffsetForLeaderTopic::default()
+                .with_topic(topic_name("t"))
+                .with_partitions(vec![partition]);
             let request = OffsetForLeaderEpochRequest::default().with_topics(vec![topic]);
             let found = client.call(&request, version).topics.remove(0).partitions.remove(0);
             (found.error_code, found.leader_epoch, found.end_offset)
@@ -93,8 +117,11 @@ fn deleted_records_stay_deleted_on_every_replica() {
     leader.produce("t", 0, Batch::of(&["a", "b", "c"]));
     let mut delete = |offset| {
         let partition = DeleteRecordsPartition::default().with_offset(offset);
-        let topic = DeleteRecordsTopic::default().with_name(topic_name("t")).with_partitions(vec![partition]);
-        let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
+        let topic = DeleteRecordsTopic::default()
+            .with_name(topic_name("t"))
+            .with_partitions(vec![partition]);
+        let request =
+            DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
         let deleted = leader.call(&request, 2).topics.remove(0).partitions.remove(0);
         (deleted.error_code, deleted.low_watermark)
     };

@@ -8,7 +8,9 @@ use klamm::Cluster;
 use crate::support::{Batch, Client, text, versions};
 
 fn api_versions() -> ApiVersionsRequest {
-    ApiVersionsRequest::default().with_client_software_name(text("test")).with_client_software_version(text("1.0"))
+    ApiVersionsRequest::default()
+        .with_client_software_name(text("test"))
+        .with_client_software_version(text("1.0"))
 }
 
 #[test]
@@ -34,7 +36,9 @@ fn the_versions_that_old_librdkafka_looks_for_are_advertised() {
     for version in versions::<ApiVersionsRequest>() {
         let served = client.call(&api_versions(), version).api_keys;
         use ApiKey::*;
-        for key in [Produce, FindCoordinator, JoinGroup, InitProducerId, SaslHandshake, SaslAuthenticate] {
+        for key in
+            [Produce, FindCoordinator, JoinGroup, InitProducerId, SaslHandshake, SaslAuthenticate]
+        {
             let api = served.iter().find(|api| api.api_key == key as i16);
             assert_eq!(api.map(|api| api.min_version), Some(0), "{key:?}");
         }
@@ -58,7 +62,9 @@ fn a_client_that_meant_another_node_is_told_to_bootstrap_again() {
     let mut client = Client::connect(cluster.address(1));
     let cluster_id = client.metadata(&[]).cluster_id;
     let mut ask = |cluster_id, node_id: i32| {
-        client.call(&api_versions().with_cluster_id(cluster_id).with_node_id(node_id.into()), 5).error_code
+        client
+            .call(&api_versions().with_cluster_id(cluster_id).with_node_id(node_id.into()), 5)
+            .error_code
     };
     assert_eq!(ask(cluster_id.clone(), 1), 0);
     assert_eq!(ask(cluster_id.clone(), 2), ResponseError::RebootstrapRequired.code());
@@ -74,7 +80,10 @@ fn replies_keep_request_order_and_later_requests_see_earlier_writes() {
     let mut frames = Vec::new();
     for round in 0..20 {
         for acks in [-1, 1] {
-            frames.extend(client.frame(&Client::produce_request("t", 0, Batch::of(&["v"])).with_acks(acks), 9));
+            frames.extend(
+                client
+                    .frame(&Client::produce_request("t", 0, Batch::of(&["v"])).with_acks(acks), 9),
+            );
         }
         frames.extend(client.frame(&Client::fetch_request("t", 0, 2 * round), 12));
     }
@@ -102,8 +111,10 @@ fn a_bad_frame_closes_its_connection_and_touches_nothing() {
     bystander.produce("t", 0, Batch::of(&["kept"]));
 
     let good = bystander.frame(&Client::produce_request("t", 0, Batch::of(&["lost"])), 9);
-    let patched = |at: usize, bytes: &[u8]| [&good[..at], bytes, &good[at + bytes.len()..]].concat();
-    let cut_short = [&(good.len() as u32 - 24).to_be_bytes()[..], &good[4..good.len() - 20]].concat();
+    let patched =
+        |at: usize, bytes: &[u8]| [&good[..at], bytes, &good[at + bytes.len()..]].concat();
+    let cut_short =
+        [&(good.len() as u32 - 24).to_be_bytes()[..], &good[4..good.len() - 20]].concat();
     let bad_frames = [
         ("an empty frame", vec![0; 4]),
         ("a frame shorter than a header", vec![0, 0, 0, 2, 0, 0]),
@@ -131,7 +142,10 @@ fn a_write_before_a_bad_frame_is_still_acknowledged() {
     let mut frames = client.frame(&Client::produce_request("t", 0, Batch::of(&["v"])), 9);
     frames.extend([0xff; 4]);
     client.send_bytes(&frames);
-    assert_eq!(client.receive::<ProduceRequest>(9).1.responses[0].partition_responses[0].error_code, 0);
+    assert_eq!(
+        client.receive::<ProduceRequest>(9).1.responses[0].partition_responses[0].error_code,
+        0
+    );
     assert!(client.is_closed());
 }
 
@@ -141,22 +155,34 @@ fn frames_of_any_size_may_arrive_in_any_pieces() {
     let mut client = Client::connect(cluster.address(1));
     client.create_topic_with("t", 1, 1, &[("max.message.bytes", "8000000")]);
     let sizes = [1, 4000, 97_000, 99_000, 10, 300_000, 1_400_000, 5_000_000, 20_000, 1];
-    let values: Vec<_> = sizes.iter().map(|&size| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>()).collect();
+    let values: Vec<_> = sizes
+        .iter()
+        .map(|&size| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>())
+        .collect();
     let pieces = [997, 70_000, usize::MAX];
     for piece in pieces {
-        let frames = values.iter().flat_map(|value| client.frame(&Client::produce_request("t", 0, Batch::of(&[value])), 9));
+        let frames = values.iter().flat_map(|value| {
+            client.frame(&Client::produce_request("t", 0, Batch::of(&[value])), 9)
+        });
         let frames: Vec<u8> = frames.collect();
         frames.chunks(piece).for_each(|bytes| client.send_bytes(bytes));
         sizes.iter().for_each(|_| drop(client.receive::<ProduceRequest>(9)));
     }
     let stored = client.read_all("t", 0);
     assert_eq!(stored.len(), pieces.len() * sizes.len());
-    assert!(stored.iter().zip(values.iter().cycle()).all(|(record, value)| record.value.as_deref() == Some(value)));
+    assert!(
+        stored
+            .iter()
+            .zip(values.iter().cycle())
+            .all(|(record, value)| record.value.as_deref() == Some(value))
+    );
 }
 
 #[test]
 fn half_sent_frames_that_fill_the_budget_give_way_to_whole_ones() {
-    let settings = Cluster::builder().set("socket.request.max.bytes", 1 << 20).set("queued.max.request.bytes", 2 << 20);
+    let settings = Cluster::builder()
+        .set("socket.request.max.bytes", 1 << 20)
+        .set("queued.max.request.bytes", 2 << 20);
     let cluster = settings.start().unwrap();
     let mut client = Client::connect(cluster.address(1));
     client.create_topic("t", 1);

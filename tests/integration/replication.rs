@@ -33,7 +33,8 @@ impl Setup {
 
     fn wait_for_isr(&self, size: usize) {
         let leader = *self.admin().topic("t").partitions[0].leader_id;
-        let mut client = if self.replicas.contains(&leader) { self.node(leader) } else { self.admin() };
+        let mut client =
+            if self.replicas.contains(&leader) { self.node(leader) } else { self.admin() };
         wait_until("the ISR", || client.topic("t").partitions[0].isr_nodes.len() == size);
     }
 
@@ -44,12 +45,16 @@ impl Setup {
             records = decode_records(&client.fetch("t", 0, 0).records.unwrap()).0;
             records.len() >= count
         });
-        records.into_iter().map(|record| String::from_utf8(record.value.unwrap().into()).unwrap()).collect()
+        records
+            .into_iter()
+            .map(|record| String::from_utf8(record.value.unwrap().into()).unwrap())
+            .collect()
     }
 }
 
 fn acks_1(client: &mut Client, value: &str) {
-    let response = client.call(&Client::produce_request("t", 0, Batch::of(&[value])).with_acks(1), 9);
+    let response =
+        client.call(&Client::produce_request("t", 0, Batch::of(&[value])).with_acks(1), 9);
     assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
 }
 
@@ -62,7 +67,10 @@ fn a_follower_refuses_writes_and_names_the_leader() {
     assert_eq!(refused.error_code, ResponseError::NotLeaderOrFollower.code());
     assert_eq!(refused.current_leader.leader_id, BrokerId(setup.replicas[0]));
     let endpoint = &response.node_endpoints[0];
-    assert_eq!(format!("{}:{}", endpoint.host, endpoint.port), setup.cluster.address(setup.replicas[0]));
+    assert_eq!(
+        format!("{}:{}", endpoint.host, endpoint.port),
+        setup.cluster.address(setup.replicas[0])
+    );
 }
 
 #[test]
@@ -79,7 +87,10 @@ fn the_watermark_stands_still_below_min_insync_replicas() {
     // Between the watermark and the log's end there is nothing to read, but nothing is wrong.
     for offset in [1, 2] {
         let fetched = leader.fetch("t", 0, offset);
-        assert_eq!((fetched.error_code, fetched.high_watermark, fetched.records.unwrap().len()), (0, 1, 0));
+        assert_eq!(
+            (fetched.error_code, fetched.high_watermark, fetched.records.unwrap().len()),
+            (0, 1, 0)
+        );
     }
     assert_eq!(leader.fetch("t", 0, 3).error_code, ResponseError::OffsetOutOfRange.code());
 
@@ -102,7 +113,9 @@ fn a_former_leader_drops_what_only_it_had() {
     // The second replica left when the ISR fell below its minimum, so it is eligible to lead.
     setup.cluster.stop(first).unwrap();
     setup.cluster.restart(second).unwrap();
-    wait_until("an eligible leader", || *setup.admin().topic("t").partitions[0].leader_id == second);
+    wait_until("an eligible leader", || {
+        *setup.admin().topic("t").partitions[0].leader_id == second
+    });
     acks_1(&mut setup.node(second), "new");
 
     setup.cluster.restart(first).unwrap();
@@ -135,21 +148,29 @@ fn a_retry_after_a_failover_is_not_written_twice() {
     let mut setup = Setup::new(Cluster::builder(), &[]);
     let batch = |sequence| Batch::of(&["v"]).producer(7, 0, sequence);
     let mut leader = setup.node(setup.replicas[0]);
-    (0..5).for_each(|sequence| assert_eq!(leader.produce("t", 0, batch(sequence)), i64::from(sequence)));
+    (0..5).for_each(|sequence| {
+        assert_eq!(leader.produce("t", 0, batch(sequence)), i64::from(sequence))
+    });
     setup.cluster.kill(setup.replicas[0]);
     let mut successor = setup.admin().leader("t", 0);
-    (0..6).for_each(|sequence| assert_eq!(successor.produce("t", 0, batch(sequence)), i64::from(sequence)));
+    (0..6).for_each(|sequence| {
+        assert_eq!(successor.produce("t", 0, batch(sequence)), i64::from(sequence))
+    });
 }
 
 #[test]
 fn a_consumer_is_sent_to_the_follower_in_its_rack() {
     let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
     let builder = Cluster::builder().set("replica.selector.class", selector);
-    let setup = Setup::new((1..=7).fold(builder, |builder, id| builder.set_on(id, "broker.rack", format!("rack{id}"))), &[]);
+    let setup = Setup::new(
+        (1..=7).fold(builder, |builder, id| builder.set_on(id, "broker.rack", format!("rack{id}"))),
+        &[],
+    );
     let [leader, follower, _] = setup.replicas[..] else { panic!("three replicas") };
     setup.node(leader).produce("t", 0, Batch::of(&["v"]));
     let fetch = |rack_of| {
-        let request = Client::fetch_request("t", 0, 0).with_rack_id(text(&format!("rack{rack_of}")));
+        let request =
+            Client::fetch_request("t", 0, 0).with_rack_id(text(&format!("rack{rack_of}")));
         let data = setup.node(leader).call(&request, 11).responses.remove(0).partitions.remove(0);
         (*data.preferred_read_replica, data.records.unwrap().is_empty())
     };
@@ -158,5 +179,8 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack() {
     assert_eq!(setup.values_on(follower, 1), ["v"]);
 
     let too_old = setup.node(follower).call(&Client::fetch_request("t", 0, 0), 10);
-    assert_eq!(too_old.responses[0].partitions[0].error_code, ResponseError::NotLeaderOrFollower.code());
+    assert_eq!(
+        too_old.responses[0].partitions[0].error_code,
+        ResponseError::NotLeaderOrFollower.code()
+    );
 }

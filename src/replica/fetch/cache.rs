@@ -47,7 +47,12 @@ impl FetchSessions {
     }
 
     /// Takes a session out for an incremental fetch. If that is dropped, so is the session.
-    pub fn resume(&self, id: i32, epoch: i32, kind: SessionKind) -> Result<Box<Session>, ErrorCode> {
+    pub fn resume(
+        &self,
+        id: i32,
+        epoch: i32,
+        kind: SessionKind,
+    ) -> Result<Box<Session>, ErrorCode> {
         let mut cache = self.cache.lock();
         let cached = cache.sessions.get(&id).filter(|cached| cached.kind.follower == kind.follower);
         match cached.ok_or(ErrorCode::FetchSessionIdNotFound)? {
@@ -75,10 +80,13 @@ impl FetchSessions {
         }
         while cache.sessions.len() >= slots || cache.partitions + session.len() > MAX_PARTITIONS {
             let gives_way = |cached: &Cached| {
-                now.duration_since(cached.used_at) > STALE_AFTER || (kind.follower && !cached.kind.follower)
+                now.duration_since(cached.used_at) > STALE_AFTER
+                    || (kind.follower && !cached.kind.follower)
             };
             let candidates = cache.sessions.iter().filter(|(_, cached)| gives_way(cached));
-            let Some((&oldest, _)) = candidates.min_by_key(|(_, cached)| cached.used_at) else { return 0 };
+            let Some((&oldest, _)) = candidates.min_by_key(|(_, cached)| cached.used_at) else {
+                return 0;
+            };
             cache.remove(oldest);
         }
         if epoch == 0 {

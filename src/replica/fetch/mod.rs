@@ -42,7 +42,10 @@ pub enum Isolation {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reader {
     Consumer(Isolation),
-    Follower { id: i32, broker_epoch: i64 },
+    Follower {
+        id: i32,
+        broker_epoch: i64,
+    },
     /// Replica id -2, which tools use to read any replica.
     Debugger,
 }
@@ -93,7 +96,9 @@ impl Fetched {
     }
 
     fn is_urgent(&self) -> bool {
-        self.error.is_some() || self.view.diverging_epoch.is_some() || self.view.preferred_replica.is_some()
+        self.error.is_some()
+            || self.view.diverging_epoch.is_some()
+            || self.view.preferred_replica.is_some()
     }
 
     fn fill(&mut self, result: Result<Read, ApiError>, budget: &mut Budget) {
@@ -158,7 +163,8 @@ impl Replicas {
             due = session.take_changed();
         }
         if let Reader::Follower { .. } = params.reader {
-            let throttled = found.values().filter(|fetched| fetched.view.throttled).map(Fetched::len).sum();
+            let throttled =
+                found.values().filter(|fetched| fetched.view.throttled).map(Fetched::len).sum();
             if throttled > 0 {
                 let rate = self.shared.config.get().leader_replication_throttled_rate;
                 self.shared.leader_throttle.record(throttled, rate, Instant::now());
@@ -192,7 +198,8 @@ impl Replicas {
                 slot,
             };
             let viewed = resolve(&entry.topic, entry.index).and_then(|partition| {
-                let request = partition.view(params, &entry.position, watcher, &mut fetched.view)?;
+                let request =
+                    partition.view(params, &entry.position, watcher, &mut fetched.view)?;
                 Ok(request.map(|request| (partition.log.clone(), request)))
             });
             entry.watched = viewed.is_ok();
@@ -201,7 +208,8 @@ impl Replicas {
                 Err(error) => fetched.error = Some(error),
                 Ok(None) => {}
                 Ok(Some((log, request))) => {
-                    let cached = from_disk.is_empty().then(|| log.read_cached(budget.limit(request)));
+                    let cached =
+                        from_disk.is_empty().then(|| log.read_cached(budget.limit(request)));
                     match cached.flatten() {
                         Some(result) => fetched.fill(result, budget),
                         None => {

@@ -116,8 +116,11 @@ impl Session {
                 self.next_place += 1;
                 entry.place = self.next_place;
             }
-            let told = std::mem::replace(&mut entry.sent, fetched.error.is_none().then_some(fetched.view));
-            served || fetched.is_urgent() || told.is_none_or(|told| !told.has_same_offsets(&fetched.view))
+            let told =
+                std::mem::replace(&mut entry.sent, fetched.error.is_none().then_some(fetched.view));
+            served
+                || fetched.is_urgent()
+                || told.is_none_or(|told| !told.has_same_offsets(&fetched.view))
         });
         news.collect()
     }

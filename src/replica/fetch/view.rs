@@ -6,8 +6,8 @@ use super::watch::Watcher;
 use super::{FetchParams, Isolation, Position, Reader};
 use crate::error::ErrorCode;
 use crate::log::ReadRequest;
+use crate::replica::Partition;
 use crate::replica::partition::{Role, State};
-use crate::replica::{Partition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct View {
@@ -41,7 +41,12 @@ impl View {
 
     pub(super) fn has_same_offsets(&self, other: &Self) -> bool {
         let offsets = |view: &Self| {
-            (view.high_watermark, view.last_stable_offset, view.log_start_offset, view.replicated_everywhere)
+            (
+                view.high_watermark,
+                view.last_stable_offset,
+                view.log_start_offset,
+                view.replicated_everywhere,
+            )
         };
         offsets(self) == offsets(other)
     }
@@ -91,10 +96,13 @@ impl Partition {
             _ if held_back => {}
             Reader::Follower { id, broker_epoch } => {
                 self.record_fetch(state, id, broker_epoch, position, view)?;
-                held_back = view.throttled && self.shared.leader_throttle.closed_until(Instant::now()).is_some();
+                held_back = view.throttled
+                    && self.shared.leader_throttle.closed_until(Instant::now()).is_some();
             }
             Reader::Consumer(_) => {
-                view.preferred_replica = params.rack.and_then(|rack| self.nearest_follower(state, rack, position.offset));
+                view.preferred_replica = params
+                    .rack
+                    .and_then(|rack| self.nearest_follower(state, rack, position.offset));
                 held_back = view.preferred_replica.is_some();
             }
             Reader::Debugger => {}
@@ -178,7 +186,8 @@ impl Partition {
             return None;
         }
         let image = self.shared.image.load();
-        let in_rack = |id| image.live_broker(id).is_some_and(|broker| broker.rack.as_deref() == Some(rack));
+        let in_rack =
+            |id| image.live_broker(id).is_some_and(|broker| broker.rack.as_deref() == Some(rack));
         if in_rack(self.shared.node_id) {
             return None;
         }

@@ -10,7 +10,10 @@ impl Partition {
     /// Where to fetch from `leader` next. That offset may be reported only once `synced` resolves.
     pub(super) fn next_position(&self, leader: i32, synced: &Commit) -> Option<Position> {
         let state = &mut *self.state.lock();
-        if !matches!(state.role, Role::Follower) || state.assignment.leader != Some(leader) || state.truncating {
+        if !matches!(state.role, Role::Follower)
+            || state.assignment.leader != Some(leader)
+            || state.truncating
+        {
             return None;
         }
         let offsets = self.log.offsets();
@@ -36,20 +39,27 @@ impl Partition {
     }
 
     /// Applies the answer to a fetch from `asked`. Returns whether the position has changed.
-    pub(super) async fn copy(&self, asked: &Position, answer: PartitionData) -> Result<bool, ApiError> {
+    pub(super) async fn copy(
+        &self,
+        asked: &Position,
+        answer: PartitionData,
+    ) -> Result<bool, ApiError> {
         let leader_start = answer.log_start_offset;
         match ErrorCode::try_from_code(answer.error_code) {
             // What we hold is older than anything that the leader has kept, or we hold nothing.
             Some(ErrorCode::OffsetOutOfRange)
-                if leader_start > asked.offset || (leader_start >= 0 && asked.offset == asked.log_start_offset) =>
+                if leader_start > asked.offset
+                    || (leader_start >= 0 && asked.offset == asked.log_start_offset) =>
             {
                 self.cut(asked, self.log.restart_at(leader_start)).await?;
             }
             Some(error) => return Err(error.into()),
             None if answer.diverging_epoch.end_offset >= 0 => {
-                let (epoch, leader_end) = (answer.diverging_epoch.epoch, answer.diverging_epoch.end_offset);
+                let (epoch, leader_end) =
+                    (answer.diverging_epoch.epoch, answer.diverging_epoch.end_offset);
                 // If we never saw that epoch, this goes back to the one before, and we ask again (KIP-279).
-                let own_end = self.log.end_offset_for_epoch(epoch).map_or(asked.offset, |(_, end)| end);
+                let own_end =
+                    self.log.end_offset_for_epoch(epoch).map_or(asked.offset, |(_, end)| end);
                 let offset = own_end.min(leader_end).min(asked.offset);
                 tracing::info!(topic = %self.topic, partition = self.index, from = asked.offset, to = offset, "Truncating to match the leader");
                 self.cut(asked, self.log.truncate_to(offset)).await?;
@@ -75,14 +85,20 @@ impl Partition {
             self.log.append_as_follower(records)?;
         }
         let everywhere = answer.unknown_tagged_fields.get(&REPLICATED_EVERYWHERE_TAG);
-        let everywhere = everywhere.and_then(|bytes| bytes.first_chunk()).map_or(-1, |&bytes| i64::from_be_bytes(bytes));
+        let everywhere = everywhere
+            .and_then(|bytes| bytes.first_chunk())
+            .map_or(-1, |&bytes| i64::from_be_bytes(bytes));
         // Only now is it known that the log up to `asked.offset` is the leader's.
         self.raise_high_watermark(state, answer.high_watermark.min(state.synced), everywhere);
         Ok(appended)
     }
 
     /// Runs a truncation, during which this replica takes no other role.
-    async fn cut(&self, asked: &Position, truncation: impl Future<Output = Result<(), ApiError>>) -> Result<(), ApiError> {
+    async fn cut(
+        &self,
+        asked: &Position,
+        truncation: impl Future<Output = Result<(), ApiError>>,
+    ) -> Result<(), ApiError> {
         {
             let mut state = self.state.lock();
             self.check_current(&state, asked)?;

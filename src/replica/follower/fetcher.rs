@@ -6,7 +6,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic, ReplicaState};
+use kafka_protocol::messages::fetch_request::{
+    FetchPartition, FetchTopic, ForgottenTopic, ReplicaState,
+};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -109,14 +111,16 @@ impl Fetcher {
         let mut link = match self.link.take().filter(|link| link.broker_epoch == broker_epoch) {
             Some(link) => link,
             None => {
-                let address = self.shared.broker_address(self.leader).ok_or(io::ErrorKind::NotFound)?;
+                let address =
+                    self.shared.broker_address(self.leader).ok_or(io::ErrorKind::NotFound)?;
                 let connecting = timeout(patience, self.shared.dialer.connect(&address));
                 let connection = self.unless_leader_gone(broker_epoch, connecting).await???;
                 Link { connection, broker_epoch, session_epoch: 0 }
             }
         };
         if link.session_epoch == 0 {
-            let in_session = self.partitions.iter().filter(|(_, followed)| followed.asked.is_some());
+            let in_session =
+                self.partitions.iter().filter(|(_, followed)| followed.asked.is_some());
             self.moved.extend(in_session.map(|(key, _)| key));
         }
 
@@ -184,7 +188,9 @@ impl Fetcher {
                 .with_partition_max_bytes(position.max_bytes as i32);
             match topics.last_mut().filter(|topic| topic.topic_id == topic_id) {
                 Some(topic) => topic.partitions.push(partition),
-                None => topics.push(FetchTopic::default().with_topic_id(topic_id).with_partitions(vec![partition])),
+                None => topics.push(
+                    FetchTopic::default().with_topic_id(topic_id).with_partitions(vec![partition]),
+                ),
             }
         }
         topics
@@ -195,7 +201,9 @@ impl Fetcher {
         for topic in response.responses {
             for answer in topic.partitions {
                 let key = (topic.topic_id, answer.partition_index);
-                let Some(Followed { partition, asked: Some(asked), failures }) = self.partitions.get_mut(&key) else {
+                let Some(Followed { partition, asked: Some(asked), failures }) =
+                    self.partitions.get_mut(&key)
+                else {
                     continue;
                 };
                 let bytes = answer.records.as_ref().map_or(0, |records| records.len());
@@ -239,7 +247,8 @@ impl Fetcher {
     }
 
     fn backoff(&self, failures: u32) -> Duration {
-        let longest = Duration::from_millis(self.shared.config.get().replica_fetch_backoff_ms as u64);
+        let longest =
+            Duration::from_millis(self.shared.config.get().replica_fetch_backoff_ms as u64);
         (FIRST_BACKOFF * (1 << failures.min(16))).min(longest)
     }
 
@@ -263,11 +272,18 @@ impl Fetcher {
     }
 
     /// A leader that lost power never closes its connections. Its return shows in the metadata.
-    async fn unless_leader_gone<T>(&self, broker_epoch: Option<i64>, work: impl Future<Output = T>) -> io::Result<T> {
+    async fn unless_leader_gone<T>(
+        &self,
+        broker_epoch: Option<i64>,
+        work: impl Future<Output = T>,
+    ) -> io::Result<T> {
         let gone = async {
             let mut images = self.shared.metadata.subscribe();
             let is_fenced = || self.shared.image.load().live_broker(self.leader).is_none();
-            while images.changed().await.is_ok() && self.leader_broker_epoch() == broker_epoch && !is_fenced() {}
+            while images.changed().await.is_ok()
+                && self.leader_broker_epoch() == broker_epoch
+                && !is_fenced()
+            {}
         };
         tokio::select! {
             biased;

@@ -77,7 +77,8 @@ impl Endpoint {
 
 impl Web {
     async fn call(&self, host: &Host, form: Option<&Form>) -> Result<Vec<u8>> {
-        let mut socket = host.connect(&crate::wire::address(&self.server, self.port)).await?;
+        let mut socket =
+            host.connect(&crate::config::join_address(&self.server, self.port)).await?;
         if let Some(tls) = &self.tls {
             socket = tls.connect(socket, &self.server).await?;
         }
