@@ -5,4 +5,5 @@ mod offsets;
 mod produce;
 mod protocol;
 mod replication;
+mod groups;
 mod support;
