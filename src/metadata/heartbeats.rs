@@ -29,7 +29,9 @@ pub async fn run(node: Arc<Node>) {
         let round = async {
             // A node that has not been admitted yet only needs to know where to apply.
             if let Some(leader) = leader.filter(|_| node.store.cluster_id().is_some()) {
-                match follower.beat(leader).await {
+                let outcome = follower.beat(leader).await;
+                node.in_touch.send_replace(outcome.is_ok());
+                match outcome {
                     Ok(()) => return pause = MIN_PAUSE,
                     Err(Fault::Refused | Fault::Stranger | Fault::NotLeader) => {
                         node.signs.gone(leader)

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::controller::{Answer, Command, Process};
 use super::elections::Signs;
 use super::leader::Leader;
 use super::messages::{Fault, Message};
-use super::peers::Peers;
+use super::peers::{PROBE_TIMEOUT, Peers};
 use super::quorum::{self, Listener, Machine, Member, Raft, Store, View, decode};
 use crate::config::LiveConfig;
 use crate::error::{ApiError, ErrorCode};
@@ -43,6 +43,8 @@ pub struct Node {
     pub view: watch::Sender<View>,
     /// Where requests go: the leader according to Raft, or to the latest search.
     pub leader: watch::Sender<Option<Member>>,
+    /// Whether the leader answered the latest heartbeat.
+    pub in_touch: watch::Sender<bool>,
     /// Set while this node is the active controller.
     pub leading: watch::Sender<Option<Arc<Leader>>>,
     pub signs: Signs,
@@ -106,6 +108,7 @@ impl Node {
             raft,
             view: watch::Sender::default(),
             leader: watch::Sender::default(),
+            in_touch: watch::Sender::default(),
             leading: watch::Sender::default(),
             signs: Signs::default(),
             failure: watch::Sender::default(),
@@ -186,6 +189,9 @@ impl Node {
                         Err(fault) => cause = format!("{leader} was its leader, and {fault}"),
                     },
                     _ = leaders.changed() => continue,
+                    _ = timeout(CALL_TIMEOUT, self.out_of_touch_after(deadline)) => {
+                        cause = format!("{leader} was its leader, and it does not answer");
+                    }
                 }
             }
             tokio::select! {
@@ -200,6 +206,12 @@ impl Node {
             "The metadata quorum is not available: {cause}. It needs a majority of voters {voters:?}."
         );
         Err(ApiError::new(ErrorCode::RequestTimedOut, message))
+    }
+
+    /// A slow controller is worth waiting for, and a silent one is not.
+    async fn out_of_touch_after(&self, deadline: Instant) {
+        sleep_until(deadline.max(Instant::now() + PROBE_TIMEOUT * 4)).await;
+        let _ = self.in_touch.subscribe().wait_for(|in_touch| !in_touch).await;
     }
 
     /// Calls a node, which may be this one.

@@ -1,6 +1,7 @@
 //! AddRaftVoter (key 80), v0-1 (KIP-853).
 //!
-//! A new controller gets its vote without asking, so this only gives back one that was removed.
+//! A new controller gets its vote without asking, so this only gives back one that was removed,
+//! and unlike in Kafka it succeeds for a member that has one.
 //! The node has told the quorum its own address, and the reply always waits for the commit.
 
 use kafka_protocol::messages::{AddRaftVoterRequest, AddRaftVoterResponse};

@@ -64,8 +64,10 @@ impl Leader {
         let majority_left =
             rest().filter(|&&voter| self.is_current(node, voter)).count() * 2 > rest().count();
         let (code, fault) = match membership.get_node(&member) {
+            // Kafka's procedure for a new controller ends with this request.
+            _ if votes && voters.contains(&member) => return Ok(Ok(())),
             _ if votes && voters.iter().any(|voter| voter.id == member.id) => {
-                (ErrorCode::DuplicateVoter, "is a voter already")
+                (ErrorCode::DuplicateVoter, "is a voter with another directory id")
             }
             _ if !votes && !voters.contains(&member) => {
                 (ErrorCode::VoterNotFound, "is not a voter with that directory id")

@@ -107,7 +107,9 @@ fn a_removed_voter_observes_until_it_is_added_again() {
         .with_voter_directory_id(directory)
         .with_listeners(vec![Listener::default().with_name(text("CONTROLLER"))]);
     assert_eq!(admin.call(&add, 0).error_code, 0);
-    assert_eq!(admin.call(&add, 1).error_code, Error::DuplicateVoter.code());
+    assert_eq!(admin.call(&add, 1).error_code, 0);
+    let other_disk = add.with_voter_directory_id(uuid::Uuid::max());
+    assert_eq!(admin.call(&other_disk, 1).error_code, Error::DuplicateVoter.code());
     assert_eq!(replica_ids(&quorum(&mut admin).current_voters), [1, 2, 3]);
 }
 
