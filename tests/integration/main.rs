@@ -1,5 +1,6 @@
 //! Tests that drive whole brokers over sockets. They are one binary, so that it links once.
 
+mod cluster;
 mod fetch;
 mod offsets;
 mod produce;
@@ -7,3 +8,4 @@ mod protocol;
 mod replication;
 mod groups;
 mod support;
+mod topics;
