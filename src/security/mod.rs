@@ -30,7 +30,7 @@ pub use self::listener::{ListenerSecurity, check_stores};
 pub use self::login::Login;
 pub use self::outgoing::client_dialer;
 pub use self::principal::Principal;
-pub use self::quota::{EntityName, QuotaEntity, QuotaKind, Quotas};
+pub use self::quota::{EntityName, EntityType, QuotaEntity, QuotaKind, Quotas};
 pub use self::sasl::{ScramCredential, ScramMechanism};
 use crate::config::{Listener, LiveConfig};
 use crate::error::ErrorCode;

@@ -1,12 +1,13 @@
 //! All ACLs of the cluster, indexed by the resources that they name.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Acl, AclFilter, Entry, Pattern, PatternType, ResourceType, WILDCARD};
+use super::{Acl, AclFilter, Entry, Pattern, PatternFilter, PatternType, ResourceType, WILDCARD};
 
 pub(super) type Entries = Arc<BTreeSet<Entry>>;
 type ByName = OrdMap<Arc<str>, Entries>;
@@ -33,8 +34,10 @@ impl AclSet {
 
     /// The ACLs that `filter` selects, grouped by pattern.
     pub fn select<'a>(&'a self, filter: &'a AclFilter<'_>) -> impl Iterator<Item = Acl> + 'a {
-        let patterns = self.0.iter().flat_map(|(&(resource_type, pattern_type), names)| {
-            names.iter().map(move |(name, entries)| {
+        let exact = filter.name.filter(|_| !matches!(filter.pattern_type, PatternFilter::Match));
+        let bound = exact.map_or(Bound::Unbounded, Bound::Included);
+        let patterns = self.0.iter().flat_map(move |(&(resource_type, pattern_type), names)| {
+            names.range::<_, str>((bound, bound)).map(move |(name, entries)| {
                 (Pattern { resource_type, pattern_type, name: name.clone() }, entries)
             })
         });

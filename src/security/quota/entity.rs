@@ -1,5 +1,6 @@
 //! What a quota applies to, and what it limits.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -12,11 +13,27 @@ pub enum EntityName {
 }
 
 /// Either an address, or a user, a client id or both.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct QuotaEntity {
-    pub user: Option<EntityName>,
-    pub client_id: Option<EntityName>,
-    pub ip: Option<EntityName>,
+pub type QuotaEntity = BTreeMap<EntityType, EntityName>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum EntityType {
+    User,
+    ClientId,
+    Ip,
+}
+
+impl EntityType {
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::User, Self::ClientId, Self::Ip].into_iter().find(|known| known.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::ClientId => "client-id",
+            Self::Ip => "ip",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub use self::entity::{EntityName, QuotaEntity, QuotaKind};
+pub use self::entity::{EntityName, EntityType, QuotaEntity, QuotaKind};
 use self::meter::{Bucket, Rate, Window};
 use super::{Principal, SecurityImage};
 use crate::config::Config;
@@ -105,9 +105,10 @@ impl Quotas {
     pub(super) fn set_limits(&self, image: &SecurityImage) {
         let mut limits = BTreeMap::<_, Level<Level<_>>>::new();
         for ((entity, kind), &limit) in &image.quotas {
-            let owner =
-                limits.entry(*kind).or_default().slot(entity.ip.as_ref().or(entity.user.as_ref()));
-            *owner.slot(entity.client_id.as_ref()) = Some(limit);
+            let address = entity.get(&EntityType::Ip).map(canonical_address);
+            let owner = address.as_ref().or(entity.get(&EntityType::User));
+            let by_client = limits.entry(*kind).or_default().slot(owner);
+            *by_client.slot(entity.get(&EntityType::ClientId)) = Some(limit);
         }
         let limited = limits.keys().map(|&kind| 1 << kind as u8).sum();
         self.state.lock().limits = limits;
@@ -143,6 +144,16 @@ impl Quotas {
             }
             Meter::Rate(rate) => rate.record(amount, limit, self.window, now),
         }
+    }
+}
+
+/// An IPv6 address has many spellings.
+fn canonical_address(name: &EntityName) -> EntityName {
+    match name {
+        EntityName::Named(text) if let Ok(address) = text.parse::<IpAddr>() => {
+            EntityName::Named(address.to_canonical().to_string().into())
+        }
+        other => other.clone(),
     }
 }
 
@@ -198,7 +209,8 @@ mod tests {
         };
         let mut image = SecurityImage::default();
         for &(user, client_id, limit) in limits {
-            let entity = QuotaEntity { user: part(user), client_id: part(client_id), ip: None };
+            let parts = [(EntityType::User, user), (EntityType::ClientId, client_id)];
+            let entity = parts.iter().filter_map(|&(kind, name)| Some((kind, part(name)?))).collect();
             image.apply(&SecurityRecord::Quota { entity, kind: Fetch, limit: Some(limit) });
         }
         let quotas = Quotas::new(&Config::default());
