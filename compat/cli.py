@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import security
 from checks import connect, differential, faults, operations, streams, suites, tools, walkthrough
 from harness import install
 from harness.run import Run, Tally, describe
@@ -22,6 +23,9 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "franz-go": suites.franz_go,
     "librdkafka-classic": suites.librdkafka_classic,
     "librdkafka-consumer": suites.librdkafka_consumer,
+    "librdkafka-acls": suites.librdkafka_acls,
+    "security": security.one_node,
+    "security-cluster": security.three_nodes,
     "streams": streams.check,
     "connect": connect.check,
     "faults": faults.processes,

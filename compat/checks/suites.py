@@ -38,9 +38,18 @@ def librdkafka_consumer(run: Run) -> None:
     _librdkafka(run, "consumer")
 
 
-def _librdkafka(run: Run, protocol: str) -> None:
+def librdkafka_acls(run: Run) -> None:
+    authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+    _librdkafka(
+        run, "classic", {"authorizer.class.name": authorizer, "allow.everyone.if.no.acl.found": "true"}
+    )
+
+
+def _librdkafka(run: Run, protocol: str, extra: dict[str, str] | None = None) -> None:
     home = install.librdkafka()
-    cluster = Cluster(run, 3, {"num.partitions": 4, "group.initial.rebalance.delay.ms": 3000})
+    cluster = Cluster(
+        run, 3, {"num.partitions": 4, "group.initial.rebalance.delay.ms": 3000, **(extra or {})}
+    )
     settings = {"metadata.broker.list": cluster.bootstrap, "test.timeout.multiplier": 3}
     env = {
         "BROKERS": cluster.bootstrap,

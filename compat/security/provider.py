@@ -1,0 +1,70 @@
+"""An OAuth identity provider on loopback: it publishes one RSA key and signs tokens for any client."""
+
+import base64
+import json
+import subprocess
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from harness.cluster import LOOPBACK
+from harness.run import Run
+
+
+class IdentityProvider:
+    def __init__(self, run: Run) -> None:
+        self._key = str(run.path("issuer.key"))
+        _openssl("genrsa", "-out", self._key, "2048")
+        provider = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.answer({"keys": [provider._public_key()]})
+
+            def do_POST(self) -> None:
+                self.rfile.read(int(self.headers["Content-Length"]))
+                client = base64.b64decode(self.headers["Authorization"].split()[1]).decode().split(":")[0]
+                self.answer({"access_token": provider._token(client)})
+
+            def answer(self, value: object) -> None:
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(value).encode())
+
+            def log_message(self, *_: object) -> None:
+                """Keeps the report free of one line per request."""
+
+        server = ThreadingHTTPServer((LOOPBACK, 0), Handler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        run.callback(server.shutdown)
+        self._url = f"http://{LOOPBACK}:{server.server_port}"
+        self.token_url = f"{self._url}/token"
+
+    def broker_settings(self) -> dict[str, str]:
+        return {
+            "sasl.oauthbearer.jwks.endpoint.url": f"{self._url}/keys",
+            "sasl.oauthbearer.expected.issuer": self._url,
+            "sasl.oauthbearer.expected.audience": "kafka",
+        }
+
+    def _public_key(self) -> dict[str, str]:
+        modulus = _openssl("rsa", "-in", self._key, "-noout", "-modulus").decode().split("=")[1]
+        return {"kty": "RSA", "kid": "one", "use": "sig", "n": _encode(bytes.fromhex(modulus)), "e": "AQAB"}
+
+    def _token(self, user: str) -> str:
+        now = int(time.time())
+        claims = {"sub": user, "iss": self._url, "aud": "kafka", "iat": now, "exp": now + 3600}
+        body = ".".join(
+            _encode(json.dumps(part).encode()) for part in ({"alg": "RS256", "kid": "one"}, claims)
+        )
+        return f"{body}.{_encode(_openssl('dgst', '-sha256', '-sign', self._key, stdin=body))}"
+
+
+def _openssl(*arguments: str, stdin: str = "") -> bytes:
+    return subprocess.run(
+        ["openssl", *arguments], input=stdin.encode(), capture_output=True, check=True
+    ).stdout
+
+
+def _encode(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
