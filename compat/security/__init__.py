@@ -114,7 +114,7 @@ class SecuredTools(ResidentTools):
         if mechanism == "OAUTHBEARER":
             settings |= {
                 "sasl.jaas.config": f'{_OAUTH} required clientId="{user}" clientSecret="{password}";',
-                "sasl.login.callback.handler.class": f"{_MODULES}.oauthbearer.OAuthBearerLoginCallbackHandler",
+                "sasl.login.callback.handler.class": _OAUTH.replace("Module", "CallbackHandler"),
                 "sasl.oauthbearer.token.endpoint.url": self.secured.provider.token_url,
             }
         else:
@@ -208,7 +208,7 @@ def klamm_itself_reads_client_properties(tools: SecuredTools) -> None:
     for mechanism in ("SCRAM-SHA-256", "OAUTHBEARER"):
         tools.logged_in(mechanism)
         where = ["--bootstrap-server", tools.secured.addresses("SASL"), "--command-config", tools.properties]
-        matches(tools.run.spawn("klamm", install.klamm(), "topics", "list", *where).finish(), "open")
+        matches(tools.run.spawn("klamm", install.klamm(), "topic", "list", *where).finish(), "open")
 
 
 def logs_hold_no_secret(cluster: Cluster) -> None:

@@ -46,6 +46,8 @@ macro_rules! security { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     sasl_mechanism_controller_protocol: Option<String>;
     /// The largest request before a login.
     sasl_server_max_receive_size: i32 = "524288", at_least(1);
+    /// How long a new connection may take over its TLS handshake and its login.
+    connections_max_login_ms: i32 = "10000", at_least(1);
     /// The longest that a login lasts before the client must log in again. 0: no limit.
     connections_max_reauth_ms: i64 = "0", at_least(0);
     /// The pause before a failed login's connection is closed.
