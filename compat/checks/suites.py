@@ -39,13 +39,24 @@ def librdkafka_consumer(run: Run) -> None:
 
 
 def librdkafka_acls(run: Run) -> None:
-    authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
-    _librdkafka(
-        run, "classic", {"authorizer.class.name": authorizer, "allow.everyone.if.no.acl.found": "true"}
-    )
+    """The tests deny rights to the anonymous user, one at a time, so controllers get a login."""
+    login = 'username="node" password="node" user_node="node"'
+    jaas = f"org.apache.kafka.common.security.plain.PlainLoginModule required {login};"
+    settings = {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+        "super.users": "User:node",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.mechanism.controller.protocol": "PLAIN",
+        "listener.name.controller.plain.sasl.jaas.config": jaas,
+    }
+    _librdkafka(run, "classic", settings, at_once=1)
 
 
-def _librdkafka(run: Run, protocol: str, extra: dict[str, str] | None = None) -> None:
+def _librdkafka(
+    run: Run, protocol: str, extra: dict[str, str] | None = None, at_once: int = _LIBRDKAFKA_AT_ONCE
+) -> None:
     home = install.librdkafka()
     cluster = Cluster(
         run, 3, {"num.partitions": 4, "group.initial.rebalance.delay.ms": 3000, **(extra or {})}
@@ -71,7 +82,7 @@ def _librdkafka(run: Run, protocol: str, extra: dict[str, str] | None = None) ->
         matches(log, rf"^\| {name.replace('-', '_')} +\| +PASSED \|")
 
     names = sorted(_listed(run), key=lambda name: not name.startswith(_LIBRDKAFKA_LONGEST))
-    pool = ThreadPoolExecutor(_LIBRDKAFKA_AT_ONCE)
+    pool = ThreadPoolExecutor(at_once)
     run.callback(pool.shutdown, wait=False, cancel_futures=True)
     list(pool.map(lambda name: run.named_case(name, lambda: test(name)), names))
 
