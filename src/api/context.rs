@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
 
 use kafka_protocol::protocol::StrBytes;
 use tokio::sync::Notify;
 
+use super::Throttle;
 use crate::config::{Listener, LiveConfig};
 use crate::error::ErrorCode;
 use crate::group::GroupCoordinator;
@@ -32,6 +34,7 @@ pub struct Session {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub login: Login,
+    pub throttle: Throttle,
     /// Signalled when a request has to wait behind one that is parked.
     pub next_request: Notify,
 }
@@ -43,6 +46,8 @@ pub struct Context {
     pub version: i16,
     pub client_id: StrBytes,
     pub(super) correlation_id: i32,
+    /// The longest pause that any quota has asked for.
+    pub(super) throttle_time_ms: AtomicI32,
 }
 
 /// Where a client that asked the wrong broker should go (KIP-951).

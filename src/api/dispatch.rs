@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::table::{self, Api, Handler};
 use super::{Context, Node, Session, api_versions};
 use crate::host::Chunk;
-use crate::security::{Operation, Resource};
+use crate::security::{Operation, QuotaKind, Resource};
 use crate::wire::{self, QUORUM_API_KEY, REQUEST_PREFIX_BYTES};
 
 /// A response's frame, or nothing at all for `acks=0`.
@@ -63,7 +63,7 @@ impl Route {
         let (key, version) = (frame.try_get_i16()?, frame.try_get_i16()?);
         let correlation_id = frame.try_get_i32()?;
         if !session.login.admits(key, Instant::now()) {
-            return Err(io::Error::other("the client has not logged in"));
+            return Err(io::Error::other("the client has not logged in, or its login has expired"));
         }
         let target = match table::find(key, &session.listener) {
             Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
@@ -98,13 +98,22 @@ impl Route {
     ) -> io::Result<Pending> {
         let &Self { version, correlation_id, .. } = self;
         let (node, session) = (node.clone(), session.clone());
-        let mut cx =
-            Context { node, session, version, client_id: Default::default(), correlation_id };
+        let mut cx = Context {
+            node,
+            session,
+            version,
+            client_id: Default::default(),
+            correlation_id,
+            throttle_time_ms: 0.into(),
+        };
         match self.target {
             Target::Api(api) => {
                 let header: RequestHeader =
                     wire::decode(&mut frame, (api.header_version)(version))?;
                 cx.client_id = header.client_id.unwrap_or_default();
+                if api.key == ApiKey::Produce {
+                    cx.charge(QuotaKind::Produce, frame.len() as f64);
+                }
                 match api.handler {
                     Handler::Serial(start) => Ok(start(cx, frame)),
                     Handler::Pipelined(start) => start(cx, frame).await,

@@ -11,8 +11,10 @@ use uuid::Uuid;
 use super::Context;
 use super::fetch_reply::FetchReply;
 use crate::error::ErrorCode;
-use crate::replica::{FetchParams, Partition, Position, Reader, Session, SessionKind, TopicKey};
-use crate::security::{Operation, Resource};
+use crate::replica::{
+    FetchParams, Fetched, Partition, Position, Reader, Session, SessionKind, TopicKey,
+};
+use crate::security::{Operation, QuotaKind, Resource};
 
 const FULL_WITHOUT_SESSION: i32 = -1;
 const FULL_WITH_NEW_SESSION: i32 = 0;
@@ -44,7 +46,18 @@ pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
     };
     update(cx, &mut session, &request, is_full);
 
-    let max_bytes = request.max_bytes.clamp(0, cx.node.config.get().fetch_max_bytes);
+    let allowance = if kind.follower {
+        cx.exempt_as_node();
+        i32::MAX
+    } else {
+        cx.fetch_allowance()
+    };
+    if allowance == 0 {
+        // Clients that are throttled on a full fetch start over, and would leak its session.
+        let id = if is_full { 0 } else { sessions.keep(request.session_id, epoch, kind, session) };
+        return FetchReply::new(reader, id, Vec::new());
+    }
+    let max_bytes = request.max_bytes.clamp(0, cx.node.config.get().fetch_max_bytes).min(allowance);
     let params = FetchParams {
         reader,
         max_wait: Duration::from_millis(if session.is_empty() {
@@ -64,12 +77,15 @@ pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
     let hurry =
         async { if follower { cx.session.next_request.notified().await } else { pending().await } };
     let partitions = cx.node.replicas.fetch(&mut session, &params, resolve, hurry).await;
+    if !kind.follower {
+        cx.charge(QuotaKind::Fetch, partitions.iter().map(Fetched::len).sum::<usize>() as f64);
+    }
 
     let session_id = match epoch {
         FULL_WITHOUT_SESSION => 0,
         _ => sessions.keep(request.session_id, epoch, kind, session),
     };
-    FetchReply { error: None, session_id, partitions, reader }
+    FetchReply::new(reader, session_id, partitions)
 }
 
 fn update(cx: &Context, session: &mut Session, request: &FetchRequest, is_full: bool) {

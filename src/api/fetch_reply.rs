@@ -22,11 +22,20 @@ pub struct FetchReply {
     pub session_id: i32,
     pub partitions: Vec<Fetched>,
     pub reader: Reader,
+    pub throttle_time_ms: i32,
 }
 
 impl FetchReply {
+    pub fn new(reader: Reader, session_id: i32, partitions: Vec<Fetched>) -> Self {
+        Self { error: None, session_id, partitions, reader, throttle_time_ms: 0 }
+    }
+
     pub fn failed(error: ErrorCode) -> Self {
-        Self { error: Some(error), session_id: 0, partitions: Vec::new(), reader: Reader::Debugger }
+        Self { error: Some(error), ..Self::new(Reader::Debugger, 0, Vec::new()) }
+    }
+
+    pub fn with_throttle_time_ms(self, throttle_time_ms: i32) -> Self {
+        Self { throttle_time_ms, ..self }
     }
 }
 
@@ -35,7 +44,7 @@ impl Respond for FetchReply {
         let version = cx.version;
         let mut out = Encoder { bytes: Vec::with_capacity(256), splices: Vec::new(), version };
         wire::start_response(&mut out.bytes, cx.correlation_id, version >= 12);
-        out.bytes.put_i32(0); // throttle_time_ms
+        out.bytes.put_i32(self.throttle_time_ms);
         if version >= 7 {
             out.bytes.put_i16(self.error.map_or(0, |error| error.code()));
             out.bytes.put_i32(self.session_id);

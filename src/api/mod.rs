@@ -15,9 +15,13 @@ mod groups;
 mod list_offsets;
 mod offset_for_leader_epoch;
 mod produce;
+mod security;
 mod table;
+mod throttle;
 mod topics;
 mod transactions;
 
 pub use context::{Context, Node, Session};
 pub use dispatch::{Pending, Reply, Route};
+pub use security::sasl_authenticate::answer_bare_token;
+pub use throttle::Throttle;

@@ -208,6 +208,12 @@ pub struct Produced {
     silent: bool,
 }
 
+impl Produced {
+    pub fn with_throttle_time_ms(self, throttle_time_ms: i32) -> Self {
+        Self { response: self.response.with_throttle_time_ms(throttle_time_ms), ..self }
+    }
+}
+
 impl Respond for Produced {
     fn into_reply(self, cx: &Context) -> io::Result<Reply> {
         let Self { mut response, silent } = self;

@@ -1,6 +1,7 @@
 //! The APIs that Klamm serves. Dispatch, ApiVersions and the compatibility page all read this.
 
 use std::io;
+use std::pin::pin;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -41,22 +42,36 @@ macro_rules! apis {
             versions: messages::$request::VERSIONS,
             listeners: Listeners::$listeners,
             header_version: messages::$request::header_version,
-            handler: apis!(@$kind messages::$request, $handle),
+            handler: apis!(@$kind $key, messages::$request, $handle),
         }),*];
     };
-    (@serial $request:ty, $handle:path) => {
+    (@serial $key:ident, $request:ty, $handle:path) => {
         Handler::Serial(|cx, mut body| Box::pin(async move {
             let request: $request = wire::decode(&mut body, cx.version)?;
             drop(body);
-            $handle(&cx, request).await.into_reply(&cx)
+            let response = cx.timed(pin!($handle(&cx, request))).await;
+            throttled!($key, response, cx).into_reply(&cx)
         }))
     };
-    (@pipelined $request:ty, $handle:path) => {
+    (@pipelined $key:ident, $request:ty, $handle:path) => {
         Handler::Pipelined(|cx, mut body| Box::pin(async move {
             let request: $request = wire::decode(&mut body, cx.version)?;
-            let response = $handle(&cx, request).await;
-            Ok(Box::pin(async move { response.await.into_reply(&cx) }) as Pending)
+            let response = cx.timed(pin!($handle(&cx, request))).await;
+            let reply = async move { throttled!($key, response.await, cx).into_reply(&cx) };
+            Ok(Box::pin(reply) as Pending)
         }))
+    };
+}
+
+/// Puts the client's pause into a response, unless it has no field for one.
+#[rustfmt::skip]
+macro_rules! throttled {
+    (DescribeQuorum, $response:expr, $cx:ident) => { $response };
+    (SaslAuthenticate, $response:expr, $cx:ident) => { $response };
+    (SaslHandshake, $response:expr, $cx:ident) => { $response };
+    (WriteTxnMarkers, $response:expr, $cx:ident) => { $response };
+    ($key:ident, $response:expr, $cx:ident) => {
+        $response.with_throttle_time_ms($cx.throttle_time_ms())
     };
 }
 
@@ -119,6 +134,15 @@ apis! {
     ListConfigResources, ListConfigResourcesRequest, Broker, serial(configs::list_config_resources::handle);
 
     // Security
+    AlterClientQuotas, AlterClientQuotasRequest, Both, serial(security::alter_client_quotas::handle);
+    AlterUserScramCredentials, AlterUserScramCredentialsRequest, Both, serial(security::alter_user_scram_credentials::handle);
+    CreateAcls, CreateAclsRequest, Both, serial(security::create_acls::handle);
+    DeleteAcls, DeleteAclsRequest, Both, serial(security::delete_acls::handle);
+    DescribeAcls, DescribeAclsRequest, Both, serial(security::describe_acls::handle);
+    DescribeClientQuotas, DescribeClientQuotasRequest, Both, serial(security::describe_client_quotas::handle);
+    DescribeUserScramCredentials, DescribeUserScramCredentialsRequest, Both, serial(security::describe_user_scram_credentials::handle);
+    SaslAuthenticate, SaslAuthenticateRequest, Both, serial(security::sasl_authenticate::handle);
+    SaslHandshake, SaslHandshakeRequest, Both, serial(security::sasl_handshake::handle);
 }
 
 pub fn served(listener: &Listener) -> impl Iterator<Item = &'static Api> {

@@ -139,9 +139,9 @@ impl Config {
         Self { layers, ..self.clone() }.under(&[])
     }
 
-    /// Whether exactly this key, prefix included, was given.
-    pub fn gives(&self, key: &str) -> bool {
-        self.layers.get(key).is_some()
+    /// Whether `key` was given under the prefix of the listener `name`.
+    pub fn gives_for_listener(&self, name: &str, key: &str) -> bool {
+        self.layers.get(&(listener_prefix(name) + key)).is_some()
     }
 
     /// The settings with the `listener.name.NAME.` keys in force.

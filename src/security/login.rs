@@ -101,7 +101,9 @@ impl Login {
         let server = self.mechanisms().position(|offered| offered == mechanism);
         let server = match *state {
             State::Handshake => server,
-            State::Session { server: own, expiry: Some(_) } => server.filter(|&new| new == own),
+            State::Session { server: own, expiry: Some(_) } if version > 0 => {
+                server.filter(|&new| new == own)
+            }
             _ => return Err(ErrorCode::IllegalSaslState),
         };
         *state = server.map_or(State::Failed, |server| State::Exchanging {

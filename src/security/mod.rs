@@ -27,7 +27,7 @@ pub use self::acl::{
 };
 pub use self::image::{SecurityImage, SecurityRecord};
 pub use self::listener::{ListenerSecurity, check_stores};
-pub use self::login::Login;
+pub use self::login::{Answer, Login};
 pub use self::outgoing::client_dialer;
 pub use self::principal::Principal;
 pub use self::quota::{EntityName, EntityType, QuotaEntity, QuotaKind, Quotas};

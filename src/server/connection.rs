@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Server;
-use super::input::Input;
+use super::input::{FrameLimit, Input};
 use super::output::Output;
-use crate::api::{Pending, Route, Session};
+use super::{Server, before_login};
+use crate::api::{Pending, Route, Session, answer_bare_token};
 use crate::host::Socket;
+use crate::wire::REQUEST_PREFIX_BYTES;
 
 const MAX_IN_FLIGHT: usize = 256;
 const MAX_IN_FLIGHT_BYTES: usize = 4 << 20;
@@ -51,15 +52,18 @@ pub async fn serve(
     server: &Server,
     socket: Socket,
     session: Arc<Session>,
+    login_by: Instant,
     stopping: &CancellationToken,
 ) -> io::Result<()> {
     let config = server.node.config.get();
     let idle_ms = u64::try_from(config.connections_max_idle_ms).unwrap_or(u64::MAX);
-    let connection = Connection {
+    let max = config.socket_request_max_bytes as usize;
+    let limit = FrameLimit { min: REQUEST_PREFIX_BYTES, max, key: "socket.request.max.bytes" };
+    let mut connection = Connection {
         server,
         session,
         socket,
-        input: Input::new(server.budget.clone(), config.socket_request_max_bytes as usize),
+        input: Input::new(server.budget.clone(), limit),
         output: Output::default(),
         in_flight: VecDeque::new(),
         in_flight_bytes: 0,
@@ -67,17 +71,50 @@ pub async fn serve(
         // Longer than this would overflow the clock.
         idle_limit: Duration::from_millis(idle_ms.min(1 << 40)),
     };
+    if connection.session.login.is_pending() {
+        // A bare token has no header, so it can be shorter than any request.
+        let max = config.sasl_server_max_receive_size as usize;
+        connection.input.limit = FrameLimit { min: 0, max, key: "sasl.server.max.receive.size" };
+        let login = Box::pin(before_login(login_by, connection.log_in()));
+        let Some(login) = stopping.run_until_cancelled(login).await else { return Ok(()) };
+        login?;
+        connection.input.limit = limit;
+    }
     connection.run(stopping).await
 }
 
 impl Connection<'_> {
+    /// Serves one frame at a time until the client has logged in.
+    async fn log_in(&mut self) -> io::Result<()> {
+        while self.session.login.is_pending() {
+            self.input.peek()?;
+            let Some(frame) = self.input.take() else {
+                if self.input.fill(&mut self.socket).await? {
+                    continue;
+                }
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
+            let reply = if self.session.login.expects_bare_token() {
+                answer_bare_token(&self.session, &frame)
+            } else {
+                let route = Route::of(&frame, &self.session)?;
+                route.start(&self.server.node, &self.session, frame).await?.await?
+            };
+            self.output.push(reply);
+            self.reply().await?;
+        }
+        Ok(())
+    }
+
     async fn run(mut self, stopping: &CancellationToken) -> io::Result<()> {
         let mut stop = pin!(stopping.cancelled());
         let mut active_at = Instant::now();
         // Set once and moved only when it fires, so that busy connections cost the timer nothing.
         let mut timer = pin!(sleep_until(active_at + self.idle_limit));
         loop {
-            if let Err(error) = self.start_requests().await {
+            let started = self.start_requests().await;
+            let paused_until = *started.as_ref().unwrap_or(&None);
+            if let Err(error) = started {
                 // Earlier requests are answered first, as they would be by Kafka.
                 let reply = ready(Err(error)).boxed();
                 self.in_flight.push_back(InFlight {
@@ -88,8 +125,13 @@ impl Connection<'_> {
                 });
                 self.ended = true;
             }
-            if self.ended && self.in_flight.back().is_none_or(|last| last.long_poll) {
+            // A client over its quota is not read, so it is not seen to leave either.
+            let paused = paused_until.is_some();
+            if self.ended && !paused && self.in_flight.back().is_none_or(|last| last.long_poll) {
                 return Ok(());
+            }
+            if let Some(until) = paused_until.filter(|&until| until < timer.deadline()) {
+                timer.as_mut().reset(until);
             }
             if self.input.is_reading_large_frame() {
                 let check_at = Instant::now() + HOLD_LIMIT;
@@ -101,12 +143,12 @@ impl Connection<'_> {
             tokio::select! {
                 biased;
                 finished = Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output) => {
-                    self.flush().await?;
+                    self.reply().await?;
                     finished?;
                     active_at = Instant::now();
                 }
                 () = &mut stop => return self.finish_writes().await,
-                more = self.input.fill(&mut self.socket), if !self.ended && self.input.wants_more() => {
+                more = self.input.fill(&mut self.socket), if !self.ended && !paused && self.input.wants_more() => {
                     self.ended = !more?;
                 }
                 () = &mut timer => {
@@ -126,13 +168,17 @@ impl Connection<'_> {
         }
     }
 
-    async fn start_requests(&mut self) -> io::Result<()> {
+    /// Returns when to try again, if a quota holds the connection back.
+    async fn start_requests(&mut self) -> io::Result<Option<Instant>> {
         while self.in_flight.len() < MAX_IN_FLIGHT && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES {
             if self.in_flight.back().is_some_and(|last| !last.pipelined) {
                 if matches!(self.input.peek(), Ok(Some(_))) {
                     self.session.next_request.notify_one();
                 }
                 break;
+            }
+            if let Some(until) = self.session.throttle.paused_until() {
+                return Ok(Some(until));
             }
             let Some(frame) = self.input.peek()? else { break };
             let route = Route::of(frame, &self.session)?;
@@ -146,7 +192,7 @@ impl Connection<'_> {
             self.in_flight.push_back(InFlight { reply, bytes, pipelined, long_poll });
             self.in_flight_bytes += bytes;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Waits for the oldest request, and moves every reply that is ready to the output.
@@ -168,6 +214,17 @@ impl Connection<'_> {
             result
         })
         .await
+    }
+
+    /// Sends what has finished. A failed login ends the connection, late enough to slow guessing.
+    async fn reply(&mut self) -> io::Result<()> {
+        if !self.session.login.has_failed() {
+            return self.flush().await;
+        }
+        let delay_ms = self.server.node.config.get().connection_failed_authentication_delay_ms;
+        sleep(Duration::from_millis(delay_ms as u64)).await;
+        self.flush().await?;
+        Err(io::ErrorKind::ConnectionAborted.into())
     }
 
     async fn flush(&mut self) -> io::Result<()> {

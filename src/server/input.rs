@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use super::budget::{Budget, Lease};
 use crate::host::Socket;
-use crate::wire::REQUEST_PREFIX_BYTES;
 
 const MIN_READ: usize = 4 << 10;
 const MAX_READ: usize = 256 << 10;
@@ -28,7 +27,16 @@ pub struct Input {
     large: Option<Large>,
     next: Option<Bytes>,
     budget: Arc<Budget>,
-    pub max_frame_bytes: usize,
+    pub limit: FrameLimit,
+}
+
+/// The lengths that a frame may announce.
+#[derive(Clone, Copy)]
+pub struct FrameLimit {
+    pub min: usize,
+    pub max: usize,
+    /// The setting behind `max`.
+    pub key: &'static str,
 }
 
 struct Large {
@@ -38,14 +46,14 @@ struct Large {
 }
 
 impl Input {
-    pub fn new(budget: Arc<Budget>, max_frame_bytes: usize) -> Self {
+    pub fn new(budget: Arc<Budget>, limit: FrameLimit) -> Self {
         Self {
             buffer: BytesMut::new(),
             read_size: MIN_READ,
             large: None,
             next: None,
             budget,
-            max_frame_bytes,
+            limit,
         }
     }
 
@@ -141,15 +149,13 @@ impl Input {
     fn announced(&self) -> io::Result<Option<usize>> {
         let Some(&prefix) = self.buffer.first_chunk() else { return Ok(None) };
         let len = u32::from_be_bytes(prefix) as usize;
-        if (REQUEST_PREFIX_BYTES..=self.max_frame_bytes).contains(&len) {
+        let FrameLimit { min, max, key } = self.limit;
+        if (min..=max).contains(&len) {
             return Ok(Some(len));
         }
         let cause = match prefix {
             [0x16, 0x03, ..] => "the client speaks TLS, but this listener does not".to_owned(),
-            _ => format!(
-                "a request of {len} bytes is outside the limits, {REQUEST_PREFIX_BYTES} to {} (socket.request.max.bytes)",
-                self.max_frame_bytes
-            ),
+            _ => format!("a request of {len} bytes is outside the limits, {min} to {max} ({key})"),
         };
         Err(io::Error::new(io::ErrorKind::InvalidData, cause))
     }

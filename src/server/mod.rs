@@ -6,6 +6,7 @@
 mod budget;
 mod connection;
 mod input;
+mod limits;
 mod output;
 
 use std::io;
@@ -13,12 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::budget::Budget;
-use crate::api::{Node, Session};
+use self::limits::{Census, Gate};
+use crate::api::{Node, Session, Throttle};
 use crate::config::Listener;
 use crate::host::{Acceptor, Socket};
 use crate::security::ListenerSecurity;
@@ -38,6 +40,7 @@ pub struct Bound {
 pub struct Server {
     node: Arc<Node>,
     budget: Arc<Budget>,
+    census: Arc<Census>,
     /// Cancelled once the node has joined its cluster. Until then clients' requests wait.
     ready: CancellationToken,
     stopping: CancellationToken,
@@ -48,6 +51,7 @@ impl Server {
     pub fn start(node: Arc<Node>, listeners: Vec<Bound>) -> Arc<Self> {
         let server = Arc::new(Self {
             budget: Budget::new(&node.config.get()),
+            census: Arc::default(),
             node,
             ready: CancellationToken::new(),
             stopping: CancellationToken::new(),
@@ -74,11 +78,13 @@ impl Server {
         let listener = Arc::new(listener);
         let stopping =
             if listener.controller { CancellationToken::new() } else { self.stopping.clone() };
+        let mut gate = Gate::new(listener.clone(), self.census.clone());
         let mut failing = false;
         while let Some(accepted) = stopping.run_until_cancelled(acceptor.accept()).await {
             let was_failing = std::mem::replace(&mut failing, accepted.is_err());
             match accepted {
                 Ok(socket) => {
+                    let Some(ticket) = gate.admit(&self.node, &socket).await else { continue };
                     let tracked = (!listener.controller).then(|| self.clients.token());
                     let serving = self.clone().serve(
                         listener.clone(),
@@ -86,7 +92,7 @@ impl Server {
                         socket,
                         stopping.child_token(),
                     );
-                    tokio::spawn(async move { (serving.await, drop(tracked)) });
+                    tokio::spawn(async move { (serving.await, drop((tracked, ticket))) });
                 }
                 Err(error) => {
                     if !was_failing {
@@ -118,9 +124,18 @@ impl Server {
             {
                 return Ok(());
             }
-            let (socket, login) = security.accept(socket).await?;
-            let session = Session { listener, local, peer, login, next_request: Notify::new() };
-            connection::serve(&self, socket, Arc::new(session), &stopping).await
+            let login_time = Duration::from_millis(config.connections_max_login_ms as u64);
+            let login_by = Instant::now() + login_time;
+            let (socket, login) = before_login(login_by, security.accept(socket)).await?;
+            let session = Session {
+                listener,
+                local,
+                peer,
+                login,
+                throttle: Throttle::default(),
+                next_request: Notify::new(),
+            };
+            connection::serve(&self, socket, Arc::new(session), login_by, &stopping).await
         };
         match served.await {
             Ok(()) => {}
@@ -134,10 +149,21 @@ impl Server {
     }
 }
 
+/// Bounds a step that anybody who can reach the port may start.
+async fn before_login<T>(
+    deadline: Instant,
+    step: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let late = |_| io::Error::other("the client did not log in within connections.max.login.ms");
+    timeout_at(deadline, step).await.map_err(late)?
+}
+
 fn is_disconnection(error: &io::Error) -> bool {
-    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, TimedOut};
+    use io::ErrorKind::{
+        BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, TimedOut, UnexpectedEof,
+    };
     matches!(
         error.kind(),
-        BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | TimedOut
+        BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | TimedOut | UnexpectedEof
     )
 }

@@ -2,10 +2,11 @@
 
 mod cluster;
 mod fetch;
+mod groups;
 mod offsets;
 mod produce;
 mod protocol;
 mod replication;
-mod groups;
+mod security;
 mod support;
 mod topics;

@@ -22,11 +22,19 @@ pub fn authorize(cx: &Context, operation: Operation) -> Result<(), ApiError> {
 }
 
 pub fn parse_filter(filter: &DeleteAclsFilter) -> Result<AclFilter<'_>, ApiError> {
-    fn unless_any<T>(what: &str, code: i8, parse: fn(i8) -> Option<T>) -> Result<Option<T>, ApiError> {
+    fn unless_any<T>(
+        what: &str,
+        code: i8,
+        parse: fn(i8) -> Option<T>,
+    ) -> Result<Option<T>, ApiError> {
         (code != ANY).then(|| parse_code(what, code, parse)).transpose()
     }
     Ok(AclFilter {
-        resource_type: unless_any("resourceType", filter.resource_type_filter, ResourceType::from_code)?,
+        resource_type: unless_any(
+            "resourceType",
+            filter.resource_type_filter,
+            ResourceType::from_code,
+        )?,
         pattern_type: match filter.pattern_type_filter {
             ANY => PatternFilter::Any,
             MATCH => PatternFilter::Match,

@@ -76,7 +76,8 @@ fn parse_changes(entity: &QuotaEntity, ops: &[OpData]) -> Result<Vec<SecurityRec
     let mut limits = BTreeMap::new();
     for op in ops {
         let key = op.key.as_str();
-        let fits = |kind: &QuotaKind| kind.key() == key && is_address == (*kind == QuotaKind::Connection);
+        let fits =
+            |kind: &QuotaKind| kind.key() == key && is_address == (*kind == QuotaKind::Connection);
         let kind = match QuotaKind::ALL.into_iter().find(fits) {
             Some(kind) => kind,
             None if op.remove => continue,

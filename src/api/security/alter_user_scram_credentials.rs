@@ -23,9 +23,10 @@ pub async fn handle(
     let deletions = request.deletions.iter().map(|deletion| {
         (&deletion.name, allowed.clone().and_then(|()| delete(&image.security, deletion)))
     });
-    let upsertions = request.upsertions.iter().map(|upsertion| {
-        (&upsertion.name, allowed.clone().and_then(|()| upsert(upsertion)))
-    });
+    let upsertions = request
+        .upsertions
+        .iter()
+        .map(|upsertion| (&upsertion.name, allowed.clone().and_then(|()| upsert(upsertion))));
     let mut changes = IndexMap::new();
     for (user, change) in deletions.chain(upsertions) {
         let twice = |earlier: &mut Result<_, _>| {
@@ -47,7 +48,10 @@ pub async fn handle(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-fn delete(image: &SecurityImage, deletion: &ScramCredentialDeletion) -> Result<SecurityRecord, ApiError> {
+fn delete(
+    image: &SecurityImage,
+    deletion: &ScramCredentialDeletion,
+) -> Result<SecurityRecord, ApiError> {
     let user = deletion.name.as_str();
     let mechanism = check(user, deletion.mechanism)?;
     if image.credential(user, mechanism).is_none() {
@@ -78,8 +82,9 @@ fn check(user: &str, mechanism: i8) -> Result<ScramMechanism, ApiError> {
     if user.is_empty() {
         return Err(unacceptable("Username must not be empty"));
     }
-    ScramMechanism::from_code(mechanism)
-        .ok_or_else(|| ApiError::new(ErrorCode::UnsupportedSaslMechanism, "Unknown SCRAM mechanism"))
+    ScramMechanism::from_code(mechanism).ok_or_else(|| {
+        ApiError::new(ErrorCode::UnsupportedSaslMechanism, "Unknown SCRAM mechanism")
+    })
 }
 
 fn unacceptable(message: &str) -> ApiError {

@@ -31,11 +31,17 @@ pub async fn handle(cx: &Context, request: CreateAclsRequest) -> CreateAclsRespo
 fn parse(creation: &AclCreation) -> Result<Acl, ApiError> {
     let pattern = Pattern {
         resource_type: parse_code("resourceType", creation.resource_type, ResourceType::from_code)?,
-        pattern_type: parse_code("patternType", creation.resource_pattern_type, PatternType::from_code)?,
+        pattern_type: parse_code(
+            "patternType",
+            creation.resource_pattern_type,
+            PatternType::from_code,
+        )?,
         name: creation.resource_name.as_str().into(),
     };
     if pattern.resource_type == ResourceType::Cluster && &*pattern.name != CLUSTER_NAME {
-        return Err(invalid(format!("The only valid name for the CLUSTER resource is {CLUSTER_NAME}")));
+        return Err(invalid(format!(
+            "The only valid name for the CLUSTER resource is {CLUSTER_NAME}"
+        )));
     }
     if pattern.name.is_empty() {
         return Err(invalid("Invalid empty resource name"));

@@ -18,7 +18,10 @@ pub async fn handle(cx: &Context, request: DescribeAclsRequest) -> DescribeAclsR
         .with_resources(outcome.unwrap_or_default())
 }
 
-fn describe(cx: &Context, request: DescribeAclsRequest) -> Result<Vec<DescribeAclsResource>, ApiError> {
+fn describe(
+    cx: &Context,
+    request: DescribeAclsRequest,
+) -> Result<Vec<DescribeAclsResource>, ApiError> {
     authorize(cx, Operation::Describe)?;
     let filter = DeleteAclsFilter::default()
         .with_resource_type_filter(request.resource_type_filter)

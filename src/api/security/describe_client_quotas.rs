@@ -14,7 +14,10 @@ use crate::security::{EntityName, EntityType, Operation, QuotaEntity};
 /// The name that each listed type must have. `None` accepts any, the default too.
 type Filter = BTreeMap<EntityType, Option<EntityName>>;
 
-pub async fn handle(cx: &Context, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+pub async fn handle(
+    cx: &Context,
+    request: DescribeClientQuotasRequest,
+) -> DescribeClientQuotasResponse {
     let outcome = describe(cx, &request);
     DescribeClientQuotasResponse::default()
         .with_error_code(outcome.error_code())
@@ -22,7 +25,10 @@ pub async fn handle(cx: &Context, request: DescribeClientQuotasRequest) -> Descr
         .with_entries(outcome.ok())
 }
 
-fn describe(cx: &Context, request: &DescribeClientQuotasRequest) -> Result<Vec<EntryData>, ApiError> {
+fn describe(
+    cx: &Context,
+    request: &DescribeClientQuotasRequest,
+) -> Result<Vec<EntryData>, ApiError> {
     authorize(cx, Operation::DescribeConfigs)?;
     let filter = parse(&request.components)?;
     let selected = |entity: &QuotaEntity| {
@@ -33,7 +39,8 @@ fn describe(cx: &Context, request: &DescribeClientQuotasRequest) -> Result<Vec<E
     };
     let image = cx.image();
     let mut values = BTreeMap::<_, Vec<_>>::new();
-    for ((entity, kind), &limit) in image.security.quotas.iter().filter(|(key, _)| selected(&key.0)) {
+    for ((entity, kind), &limit) in image.security.quotas.iter().filter(|(key, _)| selected(&key.0))
+    {
         let value = ValueData::default().with_key(text(kind.key())).with_value(limit);
         values.entry(entity).or_default().push(value);
     }
@@ -49,13 +56,18 @@ fn parse(components: &[ComponentData]) -> Result<Filter, ApiError> {
         let name = component.entity_type.as_str();
         let entity_type = EntityType::parse(name).ok_or_else(|| match name {
             "" => invalid("Invalid empty entity type"),
-            _ => ApiError::new(ErrorCode::UnsupportedVersion, format!("Unsupported entity type {name}")),
+            _ => ApiError::new(
+                ErrorCode::UnsupportedVersion,
+                format!("Unsupported entity type {name}"),
+            ),
         })?;
         let wanted = match (component.match_type, component._match.as_deref()) {
             (0, Some(name)) => Some(EntityName::Named(name.into())),
             (1, None) => Some(EntityName::Default),
             (2, None) => None,
-            (0..=2, _) => return Err(invalid("An exact match needs a name, and no other takes one")),
+            (0..=2, _) => {
+                return Err(invalid("An exact match needs a name, and no other takes one"));
+            }
             (other, _) => return Err(invalid(format!("Unknown match type {other}"))),
         };
         if filter.insert(entity_type, wanted).is_some() {

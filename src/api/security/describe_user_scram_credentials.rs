@@ -41,7 +41,11 @@ pub async fn handle(
         .with_results(results.collect())
 }
 
-fn describe(image: &SecurityImage, user: &str, twice: bool) -> Result<Vec<CredentialInfo>, ApiError> {
+fn describe(
+    image: &SecurityImage,
+    user: &str,
+    twice: bool,
+) -> Result<Vec<CredentialInfo>, ApiError> {
     if twice {
         let message = format!("Cannot describe a user twice in the same request: {user}");
         return Err(ApiError::new(ErrorCode::DuplicateResource, message));

@@ -20,15 +20,20 @@ use crate::security::{Operation, Resource};
 pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let config = cx.node.config.get();
     let topics = distinct(request.topics, |topic| topic.name.clone());
-    let budget =
-        check_partition_budget(topics.iter().map(|(topic, _)| match topic.num_partitions {
-            _ if !topic.assignments.is_empty() => topic.assignments.len(),
-            -1 => config.num_partitions as usize,
-            count => usize::try_from(count).unwrap_or(0),
-        }));
+    let partitions = |topic: &CreatableTopic| match topic.num_partitions {
+        _ if !topic.assignments.is_empty() => topic.assignments.len(),
+        -1 => config.num_partitions as usize,
+        count => usize::try_from(count).unwrap_or(0),
+    };
+    let budget = check_partition_budget(topics.iter().map(|(topic, _)| partitions(topic)));
     let checked: Outcomes<NewTopic> = (topics.iter())
         .map(|(topic, unique)| {
-            budget.clone().and(unique.clone()).and_then(|()| check(cx, &config, topic))
+            budget.clone().and(unique.clone())?;
+            let new = check(cx, &config, topic)?;
+            if !request.validate_only && cx.image().topic(&new.name).is_none() {
+                cx.charge_mutations(partitions(topic), cx.version >= 6)?;
+            }
+            Ok(new)
         })
         .collect();
     let create = |valid| cx.node.metadata.create_topics(valid, request.validate_only);

@@ -80,5 +80,7 @@ fn resolve(
         }
         _ => return invalid("Give either a topic's name or its id."),
     }
+    let partitions = image.topic_by_id(topic.topic_id).map_or(0, |topic| topic.partitions.len());
+    cx.charge_mutations(partitions, cx.version >= 5)?;
     Ok(topic.topic_id)
 }

@@ -24,7 +24,7 @@ use crate::metadata::{
     Configs, Image, Layout, NewTopic, Partition, Topic, check_partition_budget, check_topic_name,
     is_internal_topic,
 };
-use crate::security::{Operation, Resource};
+use crate::security::{Operation, QuotaKind, Resource};
 
 const CREATION_WAIT: Duration = Duration::from_millis(500);
 
@@ -144,6 +144,9 @@ async fn create_missing<'a>(
             },
             configs: Configs::new(),
         };
+        // Metadata has no error for this quota, so the client is only made to pause.
+        let partitions = ordinary.len().saturating_mul(config.num_partitions as usize);
+        cx.charge(QuotaKind::ControllerMutation, partitions as f64);
         let topics = ordinary.iter().map(new).collect();
         let outcomes = cx.node.metadata.create_topics(topics, false).await.unwrap_or_default();
         ordinary.iter().zip(outcomes).for_each(|(name, outcome)| note(name, outcome.map(drop)));

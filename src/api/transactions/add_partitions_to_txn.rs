@@ -35,6 +35,7 @@ pub async fn handle(
     if let Err(error) = cx.authorize(Operation::ClusterAction, Resource::Cluster) {
         return response.with_error_code(error.code());
     }
+    cx.exempt_as_node();
     // Together, so that they share a sync.
     let results = request.transactions.iter().map(|transaction| add_for_broker(cx, transaction));
     response.with_results_by_transaction(join_all(results).await)

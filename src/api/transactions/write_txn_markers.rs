@@ -28,10 +28,11 @@ pub async fn handle(cx: &Context, request: WriteTxnMarkersRequest) -> WriteTxnMa
 }
 
 fn authorize(cx: &Context) -> Result<(), ErrorCode> {
-    if cx.allows(Operation::Alter, Resource::Cluster) {
-        return Ok(());
+    if !cx.allows(Operation::Alter, Resource::Cluster) {
+        cx.authorize(Operation::ClusterAction, Resource::Cluster)?;
     }
-    cx.authorize(Operation::ClusterAction, Resource::Cluster)
+    cx.exempt_as_node();
+    Ok(())
 }
 
 async fn write(cx: &Context, requested: &WritableTxnMarker) -> WritableTxnMarkerResult {

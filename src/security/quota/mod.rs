@@ -210,7 +210,8 @@ mod tests {
         let mut image = SecurityImage::default();
         for &(user, client_id, limit) in limits {
             let parts = [(EntityType::User, user), (EntityType::ClientId, client_id)];
-            let entity = parts.iter().filter_map(|&(kind, name)| Some((kind, part(name)?))).collect();
+            let entity =
+                parts.iter().filter_map(|&(kind, name)| Some((kind, part(name)?))).collect();
             image.apply(&SecurityRecord::Quota { entity, kind: Fetch, limit: Some(limit) });
         }
         let quotas = Quotas::new(&Config::default());

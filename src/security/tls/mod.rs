@@ -70,9 +70,9 @@ impl TlsServer {
 
 fn client_auth(settings: &Config, listener: &Listener) -> ClientAuth {
     // KIP-684: a SASL listener asks for certificates only under its own prefix.
-    let own_key = format!("listener.name.{}.ssl.client.auth", listener.name.to_lowercase());
+    let own = settings.gives_for_listener(&listener.name, "ssl.client.auth");
     match settings.ssl_client_auth.as_str() {
-        _ if listener.protocol.uses_sasl() && !settings.gives(&own_key) => ClientAuth::None,
+        _ if listener.protocol.uses_sasl() && !own => ClientAuth::None,
         "required" => ClientAuth::Required,
         "requested" => ClientAuth::Requested,
         _ => ClientAuth::None,

@@ -1,8 +1,8 @@
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{
-    DescribeAclsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, ListGroupsRequest, ListTransactionsRequest, MetadataRequest,
-    OffsetCommitRequest,
+    DescribeAclsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, ListGroupsRequest, ListTransactionsRequest,
+    MetadataRequest, OffsetCommitRequest,
 };
 
 use super::code::*;
@@ -112,7 +112,8 @@ fn acls_hold_on_every_node_and_after_a_restart() {
 #[test]
 fn revoking_a_right_stops_an_open_fetch_session() {
     let cluster = with_acls().start().unwrap();
-    let [mut admin, mut ann] = ["admin", "ann"].map(|user| Client::logged_in(cluster.address(1), user));
+    let [mut admin, mut ann] =
+        ["admin", "ann"].map(|user| Client::logged_in(cluster.address(1), user));
     admin.create_topic("t", 1);
     admin.set_acls([acl(ALLOW, READ, TOPIC, "t")]);
     let opened = ann.call(&Client::fetch_request("t", 0, 0).with_session_epoch(0), 12);
@@ -126,7 +127,8 @@ fn revoking_a_right_stops_an_open_fetch_session() {
 #[test]
 fn lists_show_only_what_the_user_may_describe() {
     let cluster = with_acls().start().unwrap();
-    let [mut admin, mut ann] = ["admin", "ann"].map(|user| Client::logged_in(cluster.address(1), user));
+    let [mut admin, mut ann] =
+        ["admin", "ann"].map(|user| Client::logged_in(cluster.address(1), user));
     for name in ["shown", "hidden"] {
         admin.create_topic(name, 1);
         let mut commit = OffsetCommitRequest::default().with_group_id(group_id(name));
@@ -137,13 +139,17 @@ fn lists_show_only_what_the_user_may_describe() {
         let begin = begin.with_transactional_id(Some(text(name).into()));
         wait_until("both coordinators", || {
             for key_type in [0, 1] {
-                admin.call(&FindCoordinatorRequest::default().with_key_type(key_type).with_key(text(name)), 3);
+                admin.call(
+                    &FindCoordinatorRequest::default().with_key_type(key_type).with_key(text(name)),
+                    3,
+                );
             }
             admin.call(&commit, 8).topics[0].partitions[0].error_code == 0
                 && admin.call(&begin, 4).error_code == 0
         });
     }
-    admin.set_acls([TOPIC, GROUP, TRANSACTIONAL_ID].map(|kind| acl(ALLOW, DESCRIBE, kind, "shown")));
+    admin
+        .set_acls([TOPIC, GROUP, TRANSACTIONAL_ID].map(|kind| acl(ALLOW, DESCRIBE, kind, "shown")));
     let lists = |client: &mut Client| {
         [
             format!("{:?}", client.call(&MetadataRequest::default().with_topics(None), 12)),
@@ -161,12 +167,14 @@ fn lists_show_only_what_the_user_may_describe() {
 #[test]
 fn replies_report_the_authorized_operations() {
     let cluster = with_acls().start().unwrap();
-    let [mut admin, mut ann] = ["admin", "ann"].map(|user| Client::logged_in(cluster.address(1), user));
+    let [mut admin, mut ann] =
+        ["admin", "ann"].map(|user| Client::logged_in(cluster.address(1), user));
     admin.create_topic("t", 1);
     admin.set_acls([acl(ALLOW, READ, TOPIC, "t"), acl(ALLOW, ALTER_CONFIGS, TOPIC, "*")]);
     let request = MetadataRequest::default().with_topics(None);
     let reply = ann.call(&request.with_include_topic_authorized_operations(true), 12);
-    let expected: i32 = [READ, DESCRIBE, DESCRIBE_CONFIGS, ALTER_CONFIGS].iter().map(|op| 1 << op).sum();
+    let expected: i32 =
+        [READ, DESCRIBE, DESCRIBE_CONFIGS, ALTER_CONFIGS].iter().map(|op| 1 << op).sum();
     assert_eq!(reply.topics[0].topic_authorized_operations, expected);
 }
 

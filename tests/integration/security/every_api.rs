@@ -78,7 +78,8 @@ fn records(walk: &mut Walk, topic_id: uuid::Uuid) {
     (produce.topic_data[0].topic_id, fetch.topics[0].topic_id) = (topic_id, topic_id);
     walk.check(&produce, 13, &[(&[WRITE], TOPIC)]);
     walk.check(&fetch, 17, &[(&[READ], TOPIC)]);
-    let in_transaction = Client::produce_request("t", 0, Batch::of(&["a"]).producer(7, 0, 0).transactional());
+    let in_transaction =
+        Client::produce_request("t", 0, Batch::of(&["a"]).producer(7, 0, 0).transactional());
     let in_transaction = in_transaction.with_transactional_id(Some(text("x").into()));
     walk.check(&in_transaction, 9, &[(&[WRITE], TRANSACTIONAL_ID), (&[WRITE], TOPIC)]);
 
@@ -190,7 +191,7 @@ fn administration(walk: &mut Walk) {
     check!(walk, AlterPartitionReassignmentsRequest, 0, [ALTER on CLUSTER]);
     check!(walk, ListPartitionReassignmentsRequest, 0, [DESCRIBE on CLUSTER]);
     check!(walk, DescribeQuorumRequest, 2, [DESCRIBE on CLUSTER]);
-    check!(walk, UpdateFeaturesRequest, 1, [ALTER on CLUSTER]);
+    check!(walk, UnregisterControllerRequest, 0, [ALTER on CLUSTER], |r| r.controller_id = 99);
     check!(walk, UnregisterBrokerRequest, 0, [ALTER on CLUSTER], |r| r.broker_id = 99.into());
     check!(walk, AddRaftVoterRequest, 0, [ALTER on CLUSTER], |r| r.voter_id = 99);
     check!(walk, RemoveRaftVoterRequest, 0, [ALTER on CLUSTER], |r| r.voter_id = 99);
@@ -226,7 +227,12 @@ fn resource(resource_type: i8) -> (&'static str, i16) {
 }
 
 impl Walk {
-    fn check<R: Request<Response: std::fmt::Debug>>(&mut self, request: &R, version: i16, rights: &[Right]) {
+    fn check<R: Request<Response: std::fmt::Debug>>(
+        &mut self,
+        request: &R,
+        version: i16,
+        rights: &[Right],
+    ) {
         self.covered.insert(R::KEY);
         let rule = |permission, operation, kind| acl(permission, operation, kind, resource(kind).0);
         let mut attempt = |acls: Vec<_>, expected: BTreeSet<i16>| {
@@ -247,7 +253,11 @@ impl Walk {
     }
 
     /// The authorization errors anywhere in the reply that `ann` gets.
-    fn refusals<R: Request<Response: std::fmt::Debug>>(&mut self, request: &R, version: i16) -> BTreeSet<i16> {
+    fn refusals<R: Request<Response: std::fmt::Debug>>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> BTreeSet<i16> {
         let reply = format!("{:?}", self.ann.call(request, version));
         let has = |code: &i16| reply.contains(&format!("error_code: {code},"));
         [29, 30, 31, 53].into_iter().filter(has).collect()

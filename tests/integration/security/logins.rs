@@ -34,13 +34,20 @@ fn salted(mechanism: i8, password: &str, salt: &[u8]) -> Vec<u8> {
 }
 
 /// A SCRAM login whose final nonce is `prefix` and then the server's.
-fn scram_with(address: String, mechanism: i8, user: &str, password: &str, prefix: &str) -> Option<Client> {
+fn scram_with(
+    address: String,
+    mechanism: i8,
+    user: &str,
+    password: &str,
+    prefix: &str,
+) -> Option<Client> {
     let (name, mac, _) = algorithms(mechanism);
     let sign = |key: &[u8], text: &str| hmac::sign(&hmac::Key::new(mac, key), text.as_bytes());
     let mut client = Client::connect(address);
     assert_eq!(client.handshake(name, 1), 0);
     let first = format!("n={user},r=CLIENT");
-    let challenge = Some(client.authenticate(&format!("n,,{first}"))).filter(|c| c.error_code == 0)?;
+    let challenge =
+        Some(client.authenticate(&format!("n,,{first}"))).filter(|c| c.error_code == 0)?;
     let challenge = str::from_utf8(&challenge.auth_bytes).unwrap();
     let fields: Vec<_> = challenge.split(',').map(|field| &field[2..]).collect();
     let salted = salted(mechanism, password, &BASE64.decode(fields[1]).unwrap());
@@ -48,7 +55,8 @@ fn scram_with(address: String, mechanism: i8, user: &str, password: &str, prefix
     let last = format!("c=biws,r={prefix}{}", fields[0]);
     let transcript = format!("{first},{challenge},{last}");
     let key = sign(&salted, "Client Key");
-    let signature = sign(digest::digest(mac.digest_algorithm(), key.as_ref()).as_ref(), &transcript);
+    let signature =
+        sign(digest::digest(mac.digest_algorithm(), key.as_ref()).as_ref(), &transcript);
     let proof: Vec<_> = key.as_ref().iter().zip(signature.as_ref()).map(|(a, b)| a ^ b).collect();
     let reply = client.authenticate(&format!("{last},p={}", BASE64.encode(proof)));
     if reply.error_code != 0 {
@@ -68,7 +76,8 @@ fn upsertion(user: &str, mechanism: i8, password: &str) -> AlterUserScramCredent
     let mut request = AlterUserScramCredentialsRequest::default();
     let entry = add(&mut request.upsertions);
     (entry.name, entry.mechanism, entry.iterations) = (text(user), mechanism, 4096);
-    (entry.salt, entry.salted_password) = ("salt".into(), salted(mechanism, password, b"salt").into());
+    (entry.salt, entry.salted_password) =
+        ("salt".into(), salted(mechanism, password, b"salt").into());
     request
 }
 
@@ -147,7 +156,10 @@ fn nodes_log_in_by_scram_before_any_user_is_stored_and_renew_their_sessions() {
         .unwrap();
     let connect = |address| scram(address, SHA_512, "node", "node-secret").unwrap();
     replicates(&cluster, connect);
-    assert!(scram(cluster.address(1), SHA_256, "node", "node-secret").is_none(), "not the nodes' one");
+    assert!(
+        scram(cluster.address(1), SHA_256, "node", "node-secret").is_none(),
+        "not the nodes' one"
+    );
 
     let mut clock = connect(cluster.address(1));
     let before = clock.topic("t").partitions.remove(0);
@@ -188,7 +200,8 @@ fn stored_credentials_replace_configured_ones_and_survive_a_restart() {
 
     let mut bob = login(SHA_256, "bob", "his").unwrap();
     let listed = bob.call(&DescribeUserScramCredentialsRequest::default(), 0).results;
-    let listed: Vec<_> = listed.iter().map(|r| (&*r.user, r.credential_infos[0].mechanism)).collect();
+    let listed: Vec<_> =
+        listed.iter().map(|r| (&*r.user, r.credential_infos[0].mechanism)).collect();
     assert_eq!(listed, [("ann", SHA_512), ("bob", SHA_256)]);
 
     let mut deletion = AlterUserScramCredentialsRequest::default();
@@ -203,9 +216,14 @@ fn stored_credentials_replace_configured_ones_and_survive_a_restart() {
 fn unacceptable_credentials_are_refused() {
     let cluster = Cluster::start(1).unwrap();
     let mut request = AlterUserScramCredentialsRequest::default();
-    for (user, mechanism, iterations) in
-        [("", 1, 4096), ("a", 3, 4096), ("b", 1, 4095), ("c", 1, 16385), ("d", 1, 4096), ("d", 2, 4096)]
-    {
+    for (user, mechanism, iterations) in [
+        ("", 1, 4096),
+        ("a", 3, 4096),
+        ("b", 1, 4095),
+        ("c", 1, 16385),
+        ("d", 1, 4096),
+        ("d", 2, 4096),
+    ] {
         let entry = upsertion(user, mechanism, "secret").upsertions.remove(0);
         request.upsertions.push(entry.with_iterations(iterations));
     }
@@ -219,7 +237,8 @@ fn unacceptable_credentials_are_refused() {
 fn librdkafka_logs_in_with_a_user_from_a_jaas_file() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let unused = PLAIN_USERS.replace("ann-secret", "other");
-    let sections = format!("KafkaServer {{ {unused} }};\nplaintext.KafkaServer {{ {PLAIN_USERS} }};");
+    let sections =
+        format!("KafkaServer {{ {unused} }};\nplaintext.KafkaServer {{ {PLAIN_USERS} }};");
     std::fs::write(&file, sections).unwrap();
     let cluster = with_protocols("SASL_PLAINTEXT", "PLAINTEXT")
         .set("sasl.enabled.mechanisms", "PLAIN")
@@ -239,7 +258,8 @@ fn librdkafka_logs_in_with_a_user_from_a_jaas_file() {
 
 #[test]
 fn described_settings_hold_no_secret() {
-    let cluster = with_plain_logins().set("sasl.scram.bootstrap.users", "a=a-secret").start().unwrap();
+    let cluster =
+        with_plain_logins().set("sasl.scram.bootstrap.users", "a=a-secret").start().unwrap();
     let mut admin = Client::logged_in(cluster.address(1), "admin");
     admin.set_configs(4, "1", &[("listener.name.plaintext.ssl.key.password", "key-secret")]);
     let mut request = DescribeConfigsRequest::default().with_include_synonyms(true);

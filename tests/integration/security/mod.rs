@@ -120,7 +120,8 @@ impl Client {
     /// Replaces all ACLs.
     #[track_caller]
     fn set_acls(&mut self, acls: impl IntoIterator<Item = AclCreation>) {
-        let everything = DeleteAclsRequest::default().with_filters(vec![acls::filter(code::ANY, None)]);
+        let everything =
+            DeleteAclsRequest::default().with_filters(vec![acls::filter(code::ANY, None)]);
         assert_eq!(self.call(&everything, 3).filter_results[0].error_code, 0);
         let request = CreateAclsRequest::default().with_creations(Vec::from_iter(acls));
         for result in self.call(&request, 3).results {

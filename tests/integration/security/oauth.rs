@@ -38,8 +38,7 @@ impl Issuer {
 
     fn unsigned(&self, algorithm: &str, changes: Value) -> String {
         let now = now_ms() / 1000;
-        let mut claims =
-            json!({"sub": "ann", "iss": "us", "aud": ["other", "kafka"], "iat": now, "exp": now + 600});
+        let mut claims = json!({"sub": "ann", "iss": "us", "aud": ["other", "kafka"], "iat": now, "exp": now + 600});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         let header = json!({"alg": algorithm, "kid": self.id});
         [header, claims].map(|part| BASE64.encode(part.to_string())).join(".")

@@ -101,7 +101,8 @@ fn an_address_may_open_only_so_many_connections_a_second() {
     let mut admin = Client::connect(cluster.address(1));
     let (entity, key) = (&[("ip", Some("127.0.0.1"))], "connection_creation_rate");
     assert_eq!(set(&mut admin, entity, key, Some(1.0)), 0);
-    let served = || Client::connect(cluster.address(1)).try_call(&ApiVersionsRequest::default(), 0).is_ok();
+    let served =
+        || Client::connect(cluster.address(1)).try_call(&ApiVersionsRequest::default(), 0).is_ok();
     assert!(served());
     wait_until("a refusal", || !served());
     assert_eq!(set(&mut admin, entity, key, None), 0);
@@ -127,8 +128,12 @@ fn quotas_are_checked_stored_and_found_by_filters() {
     for (entity, key, limit) in invalid {
         assert_eq!(set(&mut admin, entity, key, Some(limit)), 42, "{entity:?} {key} {limit}");
     }
-    let valid: [Entity; 4] =
-        [ANN, &[("user", None)], &[("user", Some("ann")), ("client-id", None)], &[("client-id", Some("app"))]];
+    let valid: [Entity; 4] = [
+        ANN,
+        &[("user", None)],
+        &[("user", Some("ann")), ("client-id", None)],
+        &[("client-id", Some("app"))],
+    ];
     for (entity, limit) in valid.into_iter().zip(1..) {
         assert_eq!(set(&mut admin, entity, bytes, Some(limit.into())), 0);
     }
@@ -139,7 +144,8 @@ fn quotas_are_checked_stored_and_found_by_filters() {
         let mut limits = |match_type, name: Option<&str>, strict| {
             let mut request = DescribeClientQuotasRequest::default().with_strict(strict);
             let user = add(&mut request.components);
-            (user.entity_type, user.match_type, user._match) = (text("user"), match_type, name.map(text));
+            (user.entity_type, user.match_type, user._match) =
+                (text("user"), match_type, name.map(text));
             let entries = admin.call(&request, version).entries?;
             Some(entries.iter().map(|entry| entry.values[0].value as i32).collect::<Vec<_>>())
         };

@@ -27,7 +27,8 @@ pub fn replicates(cluster: &Cluster, connect: impl Fn(String) -> Client) {
 fn three_nodes_know_each_other_by_their_certificates() {
     let authority = Authority::new("root");
     let builder = authority.secure(with_protocols("SSL", "SSL")).nodes(3);
-    let builder = builder.set("ssl.client.auth", "required").set("authorizer.class.name", AUTHORIZER);
+    let builder =
+        builder.set("ssl.client.auth", "required").set("authorizer.class.name", AUTHORIZER);
     let cluster = builder.set("super.users", "User:CN=node,O=Test").start().unwrap();
     replicates(&cluster, |address| authority.connect(address, Some(&authority.node())));
 }
@@ -137,7 +138,10 @@ fn unusable_settings_stop_the_start_and_say_why() {
         (tls().set("ssl.keystore.location", "missing.jks"), "missing.jks"),
         (keyed().set("ssl.client.auth", "required"), "needs a trust store"),
         (keyed().set("ssl.enabled.protocols", "TLSv1.1"), "TLSv1.2 or TLSv1.3"),
-        (keyed().set("ssl.cipher.suites", "TLS_RSA_WITH_AES_128_CBC_SHA"), "TLS_AES_256_GCM_SHA384"),
+        (
+            keyed().set("ssl.cipher.suites", "TLS_RSA_WITH_AES_128_CBC_SHA"),
+            "TLS_AES_256_GCM_SHA384",
+        ),
         (keyed().set("ssl.principal.mapping.rules", "RULE:x"), "ssl.principal.mapping.rules"),
     ] {
         let refusal = refusal(builder);

@@ -3,15 +3,18 @@
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use rustls::{ClientConfig, ClientConnection};
 
 use super::{PATIENCE, text};
 
 pub struct Client {
     stream: TcpStream,
+    tls: Option<ClientConnection>,
     correlation_id: i32,
 }
 
@@ -30,7 +33,13 @@ impl Client {
         let stream = TcpStream::connect(address.to_string())?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, correlation_id: 0 })
+        Ok(Self { stream, tls: None, correlation_id: 0 })
+    }
+
+    /// Speaks TLS from here on. The next request does the handshake.
+    pub fn with_tls(self, config: Arc<ClientConfig>) -> Self {
+        let server = self.stream.peer_addr().unwrap().ip().into();
+        Self { tls: Some(ClientConnection::new(config, server).unwrap()), ..self }
     }
 
     #[track_caller]
@@ -43,7 +52,7 @@ impl Client {
 
     pub fn try_call<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
         let frame = self.frame(request, version);
-        self.stream.write_all(&frame)?;
+        self.write_all(&frame)?;
         let (correlation_id, response) = self.try_receive::<R>(version)?;
         assert_eq!(correlation_id, self.correlation_id, "the reply is to another request");
         Ok(response)
@@ -90,16 +99,27 @@ impl Client {
 
     #[track_caller]
     pub fn send_bytes(&mut self, bytes: &[u8]) {
-        self.stream.write_all(bytes).expect("sending");
+        self.write_all(bytes).expect("sending");
     }
 
     /// The next frame, without its length.
     pub fn read_frame(&mut self) -> io::Result<Bytes> {
         let mut length = [0; 4];
-        self.stream.read_exact(&mut length)?;
+        self.read_exact(&mut length)?;
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.stream.read_exact(&mut frame)?;
+        self.read_exact(&mut frame)?;
         Ok(frame.into())
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return self.stream.write_all(bytes) };
+        let mut stream = rustls::Stream::new(tls, &mut self.stream);
+        stream.write_all(bytes).and_then(|()| stream.flush())
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return self.stream.read_exact(buffer) };
+        rustls::Stream::new(tls, &mut self.stream).read_exact(buffer)
     }
 
     /// Waits for what comes next, and says whether it is the broker closing the connection.

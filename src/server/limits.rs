@@ -1,0 +1,147 @@
+//! How many connections may be open: overall, on a listener, and from one address.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::net::lookup_host;
+use tokio::time::Instant;
+
+use crate::api::Node;
+use crate::config::{Config, Listener, items};
+use crate::host::Socket;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The open connections of all client listeners together.
+#[derive(Default)]
+pub struct Census(Mutex<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    total: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+/// One listener's limits.
+pub struct Gate {
+    listener: Arc<Listener>,
+    census: Arc<Census>,
+    /// Each ticket holds a clone, so this counts the listener's connections.
+    open: Arc<()>,
+    limits: Option<Limits>,
+    logged_at: Option<Instant>,
+}
+
+struct Limits {
+    read_from: Arc<Config>,
+    listener: usize,
+    total: usize,
+    per_address: usize,
+    exceptions: HashMap<IpAddr, usize>,
+}
+
+/// Held for as long as a connection is open.
+pub struct Ticket {
+    counted: Option<(Arc<Census>, IpAddr)>,
+    _open: Arc<()>,
+}
+
+impl Gate {
+    pub fn new(listener: Arc<Listener>, census: Arc<Census>) -> Self {
+        Self { listener, census, open: Arc::new(()), limits: None, logged_at: None }
+    }
+
+    /// `None` if the connection must be closed.
+    pub async fn admit(&mut self, node: &Node, socket: &Socket) -> Option<Ticket> {
+        let peer = socket.peer_address().ok()?.ip();
+        let outcome = self.check(node, peer).await;
+        // A flood of connections must not become a flood of log lines.
+        if let Err(limit) = outcome
+            && self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL)
+        {
+            self.logged_at = Some(Instant::now());
+            tracing::info!(listener = self.listener.name, %peer, "Refusing connections beyond {limit}");
+        }
+        outcome.ok()
+    }
+
+    /// The error names the limit that refuses the connection.
+    async fn check(&mut self, node: &Node, peer: IpAddr) -> Result<Ticket, &'static str> {
+        let config = node.config.get();
+        let limits = match self.limits.take().filter(|l| Arc::ptr_eq(&l.read_from, &config)) {
+            Some(limits) => self.limits.insert(limits),
+            None => self.limits.insert(Limits::read(config, &self.listener).await),
+        };
+        if Arc::strong_count(&self.open) > limits.listener {
+            return Err("the listener's max.connections");
+        }
+        // Clients must not be able to crowd out the quorum.
+        if self.listener.controller {
+            return Ok(Ticket { counted: None, _open: self.open.clone() });
+        }
+        let mut counts = self.census.0.lock();
+        if counts.total >= limits.total {
+            return Err("max.connections");
+        }
+        let allowed = limits.exceptions.get(&peer).unwrap_or(&limits.per_address);
+        if counts.by_address.get(&peer).unwrap_or(&0) >= allowed {
+            return Err("max.connections.per.ip");
+        }
+        if !node.security.quotas().admits_connection(peer, Instant::now()) {
+            return Err("connection_creation_rate");
+        }
+        counts.total += 1;
+        *counts.by_address.entry(peer).or_default() += 1;
+        Ok(Ticket { counted: Some((self.census.clone(), peer)), _open: self.open.clone() })
+    }
+}
+
+impl Limits {
+    async fn read(config: Arc<Config>, listener: &Listener) -> Self {
+        let count = |limit: i32| limit.unsigned_abs() as usize;
+        let own = config.gives_for_listener(&listener.name, "max.connections");
+        let own = own.then(|| count(config.for_listener(&listener.name).max_connections));
+        // As in Kafka, replication is spared where it has a listener to itself.
+        let spared = config.inter_broker_listener().is_some_and(|l| l.name == listener.name)
+            && config.listeners.iter().filter(|l| !l.controller).count() > 1;
+        let mut exceptions = HashMap::new();
+        for entry in items(&config.max_connections_per_ip_overrides) {
+            match exception(entry).await {
+                Some(addresses) => exceptions.extend(addresses),
+                None => tracing::warn!(
+                    "Ignoring {entry:?} in max.connections.per.ip.overrides: it is not HOST:COUNT \
+                     with a known host"
+                ),
+            }
+        }
+        Self {
+            listener: own.unwrap_or(usize::MAX),
+            total: if spared { usize::MAX } else { count(config.max_connections) },
+            per_address: count(config.max_connections_per_ip),
+            exceptions,
+            read_from: config,
+        }
+    }
+}
+
+async fn exception(entry: &str) -> Option<impl Iterator<Item = (IpAddr, usize)>> {
+    let (host, count) = entry.rsplit_once(':')?;
+    let count = count.trim().parse().ok()?;
+    let addresses = lookup_host((host.trim().trim_matches(['[', ']']), 0)).await.ok()?;
+    Some(addresses.map(move |address| (address.ip().to_canonical(), count)))
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let Some((census, peer)) = &self.counted else { return };
+        let mut counts = census.0.lock();
+        counts.total -= 1;
+        match counts.by_address.get_mut(peer) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = counts.by_address.remove(peer),
+        }
+    }
+}
