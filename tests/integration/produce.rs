@@ -140,11 +140,8 @@ fn a_torn_tail_is_cut_and_writing_goes_on() {
 
 #[test]
 fn retention_empties_an_idle_log_and_keeps_its_end_offset() {
-    let mut cluster = Cluster::builder()
-        .set("log.retention.check.interval.ms", 50)
-        .set("log.initial.task.delay.ms", 0)
-        .start()
-        .unwrap();
+    let mut cluster =
+        Cluster::builder().set("log.retention.check.interval.ms", 50).start().unwrap();
     let mut client = Client::connect(cluster.address(1));
     client.create_topic_with("t", 1, 1, &[("retention.ms", "100")]);
     client.produce("t", 0, Batch::of(&["a", "b", "c"]));
