@@ -1,6 +1,7 @@
 //! Groups as stories: requests to one shard on a fake clock, with its log kept for reloading.
 
 mod assignors;
+mod chaos;
 mod classic;
 mod consumer;
 mod migration;
