@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness import install
 from harness.cluster import Cluster
-from harness.expect import expect, matches
+from harness.expect import equal, expect
 from harness.run import Run
 
 _LIBRDKAFKA_AT_ONCE = 8
@@ -79,7 +79,9 @@ def _librdkafka(
         log = re.sub(r"\x1b\[\d+m", "", process.errors() + process.output())
         reasons = re.findall(r"### Test .* failed at .*\n.*", log)[:1]
         expect(status == 0, f"exit status {status}; see {process.name}.err\n{''.join(reasons)}")
-        matches(log, rf"^\| {name.replace('-', '_')} +\| +PASSED \|")
+        # A file may hold several tests. `-L` filters out those that use no broker of ours.
+        verdicts = re.findall(rf"^\| {name[:4]}\w+ +\| +(\w+) \|(?!.*negative test flags)", log, re.MULTILINE)
+        equal(set(verdicts), {"PASSED"}, f"verdicts in {process.name}.out")
 
     names = sorted(_listed(run), key=lambda name: not name.startswith(_LIBRDKAFKA_LONGEST))
     pool = ThreadPoolExecutor(at_once)

@@ -61,6 +61,11 @@ class Tools:
         limits = f"--max-messages {count} --timeout-ms 60000"
         return self(f"console-consumer --topic {topic} {limits} {options}").splitlines()
 
+    def dump(self, partitions: str, options: str) -> str:
+        """`kafka-dump-log` over the first node's segments of the partitions that match a glob."""
+        files = ",".join(str(path) for path in self.cluster.nodes[0].folder.glob(f"*/{partitions}/*.log"))
+        return self(f"dump-log {options} --files '{files}'")
+
     def kcat(self, options: str, stdin: str = "") -> str:
         install.debian("kcat")
         command = ["kcat", "-b", self._bootstrap(), *shlex.split(options)]

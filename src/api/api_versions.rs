@@ -15,7 +15,7 @@ const FEATURES: &[(&str, i16)] = &[
     ("eligible.leader.replicas.version", 1),
     ("group.version", 1),
     ("kraft.version", 1),
-    ("metadata.version", 30),
+    ("metadata.version", 33),
     ("transaction.version", 2),
 ];
 

@@ -68,7 +68,7 @@ async fn look_up(
         _ => return Err(ErrorCode::UnsupportedVersion),
     };
     let partition = cx.node.replicas.partition(topic, asked.partition_index)?;
-    let found = partition.list_offset(query, reader, asked.current_leader_epoch.max(-1)).await;
+    let found = partition.list_offset(query, reader, asked.current_leader_epoch).await;
     found.map_err(|error| match error.code {
         ErrorCode::OffsetNotAvailable if cx.version < 5 => ErrorCode::LeaderNotAvailable,
         code => code,

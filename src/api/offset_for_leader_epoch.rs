@@ -24,7 +24,7 @@ pub async fn handle(
             let result = authorized.and_then(|()| {
                 let partition = cx.node.replicas.partition(&topic.topic, asked.partition)?;
                 partition
-                    .end_offset_for_epoch(asked.leader_epoch, asked.current_leader_epoch.max(-1))
+                    .end_offset_for_epoch(asked.leader_epoch, asked.current_leader_epoch)
             });
             let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((-1, -1));
             EpochEndOffset::default()

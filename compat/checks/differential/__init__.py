@@ -16,10 +16,10 @@ from checks.differential.session import BARRIER_TOPIC, SCENARIOS, Exchange, Scen
 from harness import install
 from harness.cluster import Cluster, Node
 from harness.expect import Failure, brief, equal, eventually, expect
-from harness.run import Run, describe
+from harness.run import Run, Target, describe
 from harness.schema import covers, specifications
 
-SETTINGS = {
+_SETTINGS = {
     "group.consumer.assignment.interval.ms": 0,
     "group.consumer.assignor.offload.enable": "false",
     "log.initial.task.delay.ms": 3_600_000,
@@ -29,9 +29,7 @@ _SHOWN_PER_SCENARIO = 40
 
 
 def check(run: Run) -> None:
-    comparison = Comparison(
-        run, ready(Cluster(run, 1, SETTINGS, target="kafka")), ready(Cluster(run, 1, SETTINGS))
-    )
+    comparison = Comparison(run, start(run, "kafka"), start(run, run.target))
     for scenario in SCENARIOS:
         run.named_case(scenario.body.__name__, partial(comparison.compare, scenario))
     if all(run.wants(scenario.body.__name__) for scenario in SCENARIOS) and run.target == "klamm":
@@ -39,8 +37,9 @@ def check(run: Run) -> None:
         run.case(comparison.known_differences_are_real_and_documented)
 
 
-def ready(cluster: Cluster) -> Node:
-    """The cluster's node, once its coordinators run."""
+def start(run: Run, target: Target) -> Node:
+    """A lone node, once its coordinators run."""
+    cluster = Cluster(run, 1, _SETTINGS, target=target, dynamic_quorum=True)
     (node,) = cluster.nodes
     cluster.create_topic(BARRIER_TOPIC)
 
@@ -74,7 +73,7 @@ class Comparison:
             expect(not broken, f"the scenario fails on Kafka: {broken}")
             for kafka, subject in zip(expected, actual, strict=False):
                 self._compared.add((kafka.api, kafka.version))
-                if lines := self._unexplained(scenario, kafka, subject):
+                if lines := self._unexplained(kafka, subject):
                     problem = f"{kafka.place} {kafka.api}\n" + "".join(f"    {line}\n" for line in lines)
                     problems[problem].append(kafka.version)
                     requests.setdefault(problem, brief(kafka.request).replace(prefix, ""))
@@ -102,10 +101,10 @@ class Comparison:
             "undocumented differences",
         )
 
-    def _unexplained(self, scenario: Scenario, kafka: Exchange, subject: Exchange) -> list[str]:
+    def _unexplained(self, kafka: Exchange, subject: Exchange) -> list[str]:
         lines = []
         for path, expected, actual in _differences(kafka.reply, subject.reply):
-            difference = Difference(scenario.body.__name__, kafka, path, expected, actual)
+            difference = Difference(kafka, path, expected, actual)
             if known := next((known for known in KNOWN if known.covers(difference)), None):
                 self._met.add(known)
             else:

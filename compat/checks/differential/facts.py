@@ -89,6 +89,8 @@ class Flattener:
     def _list(self, field: str, items: list[Message], path: str, facts: Facts) -> None:
         facts[path] = "<list>"
         seen = Counter[str]()
+        if field not in _ORDERED:
+            items = sorted(items, key=lambda item: item.get("Name") or "")
         for position, item in enumerate(items):
             if _ANY_SESSION.search(repr([item.get(key) for key in _ITEM_KEYS]).replace(self._prefix, "")):
                 continue

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-from harness.expect import equal, eventually, lacks, matches
+from harness.expect import equal, eventually, expect, lacks, matches
 from harness.records import Record, batch
 from harness.tools import Tools, table
 
@@ -102,6 +102,39 @@ def consumer_groups_delete_offsets_and_groups(tools: Tools) -> None:
         matches(tools.printed(f"consumer-groups {action} --group forgetful"), "GroupIdNotFoundException")
 
 
+def dump_log_decodes_a_consumer_group(tools: Tools) -> None:
+    tools.cluster.create_topic("matched", 2)
+    join = {
+        "MemberId": "a",
+        "RebalanceTimeoutMs": 60_000,
+        "SubscribedTopicRegex": "match.*",
+        "TopicPartitions": [],
+    }
+
+    def assigned() -> None:
+        found = tools.cluster.nodes[0].call("FindCoordinator", 3, Key="dumped")
+        reply = tools.cluster.node(found["NodeId"]).call(
+            "ConsumerGroupHeartbeat", 1, GroupId="dumped", **join
+        )
+        expect(reply["Assignment"] and reply["Assignment"]["TopicPartitions"], f"nothing assigned in {reply}")
+
+    def decoded() -> None:
+        dumped = tools.dump("__consumer_offsets-*", "--offsets-decoder")
+        lacks(dumped, "Error at offset|Unknown record type")
+        values = [
+            '"epoch":[1-9]',
+            r'"subscribedTopicRegex":"match\.\*"',
+            r'"topics":\["matched"\]',
+            '"assignmentEpoch":[1-9]',
+            r'"topicPartitions":.*"partitions":\[0,1\]',
+            r'"assignedPartitions":.*"partitions":\[0,1\]',
+        ]
+        matches(dumped, *(f'"groupId":"dumped".* payload: .*{value}' for value in values))
+
+    eventually(assigned)
+    eventually(decoded, 20)
+
+
 def streams_application_reset(tools: Tools) -> None:
     internal = ["app-counts-changelog", "app-counts-repartition"]
     for topic in ("app-input", *internal):
@@ -131,5 +164,6 @@ CASES = [
     consumer_groups_describe_a_consumer_group,
     consumer_groups_reset_in_every_way,
     consumer_groups_delete_offsets_and_groups,
+    dump_log_decodes_a_consumer_group,
     streams_application_reset,
 ]

@@ -51,11 +51,9 @@ def committed_transactions_show_in_every_tool(tools: Tools) -> None:
         lambda: matches(state.output(), r'"transactionalId":"ledger".*?"transactionStatus":"CompleteCommit"')
     )
     state.terminate()
-    eventually(lambda: matches(_dump(tools, "ledger-0", "--deep-iteration"), "endTxnMarker: COMMIT"), 20)
+    eventually(lambda: matches(tools.dump("ledger-0", "--deep-iteration"), "endTxnMarker: COMMIT"), 20)
     decoded = "transactionalId.{1,3}ledger"
-    eventually(
-        lambda: matches(_dump(tools, "__transaction_state-*", "--transaction-log-decoder"), decoded), 20
-    )
+    eventually(lambda: matches(tools.dump("__transaction_state-*", "--transaction-log-decoder"), decoded), 20)
 
 
 def _abandon_a_transaction(tools: Tools, name: str) -> None:
@@ -75,11 +73,6 @@ def _transact(tools: Tools, name: str, options: str) -> Process:
 
 def _only_the_plain_record_shows(tools: Tools, topic: str) -> None:
     eventually(lambda: equal(tools.read_all(topic, options=_COMMITTED), ["plain"], "committed records"), 20)
-
-
-def _dump(tools: Tools, partitions: str, options: str) -> str:
-    files = ",".join(str(path) for path in tools.cluster.nodes[0].folder.glob(f"*/{partitions}/*.log"))
-    return tools(f"dump-log {options} --files '{files}'")
 
 
 CASES = [

@@ -36,7 +36,7 @@ def describe_quorum(s: Session) -> None:
         s.call("DescribeQuorum", Topics=[{"TopicName": topic, "Partitions": [{"PartitionIndex": partition}]}])
 
 
-@scenario("AddRaftVoter", "RemoveRaftVoter", "UnregisterBroker")
+@scenario("AddRaftVoter", "RemoveRaftVoter", "UnregisterBroker", "UnregisterController")
 def membership_mistakes(s: Session) -> None:
     cluster_id = s.peek("Metadata", Topics=[])["ClusterId"]
     voter = {"VoterId": 9, "VoterDirectoryId": UNKNOWN_ID}
@@ -46,4 +46,7 @@ def membership_mistakes(s: Session) -> None:
     s.call("AddRaftVoter", ClusterId=cluster_id, TimeoutMs=1000, Listeners=listeners, VoterId=9)
     s.call("RemoveRaftVoter", ClusterId="other", **voter)
     s.call("RemoveRaftVoter", ClusterId=cluster_id, VoterId=9)
+    s.call("RemoveRaftVoter", ClusterId=cluster_id, **voter)
     s.call("UnregisterBroker", BrokerId=9)
+    for controller in (1, 9):
+        s.call("UnregisterController", ControllerId=controller)
