@@ -8,5 +8,7 @@ mod produce;
 mod protocol;
 mod replication;
 mod security;
+mod records;
 mod support;
+mod transactions;
 mod topics;

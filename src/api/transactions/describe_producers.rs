@@ -32,7 +32,9 @@ fn describe_topic(cx: &Context, topic: TopicRequest) -> TopicResponse {
 }
 
 fn producers(cx: &Context, topic: &str, index: i32) -> Result<Vec<ProducerState>, ApiError> {
-    let partition = cx.node.replicas.partition(topic, index)?;
+    let partition = cx.node.replicas.partition(topic, index).map_err(|code| {
+        ApiError::new(code, format!("This broker has no replica of {topic}-{index}."))
+    })?;
     let producers = partition.log().producers().into_iter().map(|producer| {
         ProducerState::default()
             .with_producer_id(producer.producer_id.into())
