@@ -1,0 +1,183 @@
+//! The journal: the small batches of all of a volume's logs, one frame for each group of appends.
+//!
+//! Two files take turns. A checkpoint moves on to the other file and the next generation, and then
+//! frees the one it left. A file is overwritten in place, so its pages stay warm and a sync has no
+//! metadata to write; the generation in each frame tells new from old.
+
+use std::io::IoSlice;
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut};
+use parking_lot::Mutex;
+
+use super::frames::{self, HEADER_LEN};
+use crate::host::{Disk, Mode};
+use crate::log::KIB;
+use crate::log::fault::{At, Fault, Result, allow};
+use crate::log::open_files::OpenFile;
+use crate::record::Batch;
+
+/// A small frame that lengthens the file brings this many zeros along for the next ones.
+const GROWTH: usize = 64 * KIB;
+
+pub struct JournalEntry<'a> {
+    pub journal_id: u64,
+    /// The end of the log before the batch. Replay applies it only there.
+    pub offset: i64,
+    pub begins_segment: bool,
+    /// Its bytes, in two parts.
+    pub batch: [&'a [u8]; 2],
+}
+
+impl<'a> JournalEntry<'a> {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.put_u64(self.journal_id);
+        out.put_i64(self.offset);
+        out.put_u8(self.begins_segment.into());
+        self.batch.iter().for_each(|part| out.extend_from_slice(part));
+    }
+
+    fn take(bytes: &mut &'a [u8]) -> Option<(Self, Batch<'a>)> {
+        let (journal_id, offset) = (bytes.try_get_u64().ok()?, bytes.try_get_i64().ok()?);
+        let begins_segment = bytes.try_get_u8().ok()? != 0;
+        let batch = Batch::parse(bytes).ok()?;
+        *bytes = &bytes[batch.len()..];
+        Some((Self { journal_id, offset, begins_segment, batch: [batch.as_bytes(), &[]] }, batch))
+    }
+}
+
+pub struct JournalFiles {
+    dir: PathBuf,
+    state: Mutex<Writing>,
+}
+
+#[derive(Default)]
+struct Writing {
+    generation: u64,
+    /// The generation before is still needed.
+    holds_previous: bool,
+    files: [Option<JournalFile>; 2],
+}
+
+struct JournalFile {
+    file: OpenFile,
+    generation: u64,
+    position: u64,
+    synced: u64,
+    size: u64,
+    linked: bool,
+}
+
+impl JournalFiles {
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir, state: Mutex::default() }
+    }
+
+    pub fn path(dir: &Path, generation: u64) -> PathBuf {
+        dir.join(format!("journal.{}", generation % 2))
+    }
+
+    /// Visits the entries of `generation` and the next. Returns the files that had any.
+    pub fn replay(
+        disk: &dyn Disk,
+        dir: &Path,
+        generation: u64,
+        mut visit: impl FnMut(&JournalEntry<'_>, &Batch<'_>) -> Result<()>,
+    ) -> Result<Vec<OpenFile>> {
+        let mut used = Vec::new();
+        for generation in [generation, generation.wrapping_add(1)] {
+            let file = OpenFile::open(disk, Self::path(dir, generation), Mode::Existing);
+            let Some(file) = allow(file, Fault::is_not_found)? else { continue };
+            let end = frames::read(&file, generation, |position, payload| {
+                let mut rest = &payload[..];
+                while !rest.is_empty() {
+                    let (entry, batch) = JournalEntry::take(&mut rest)
+                        .ok_or_else(|| Fault::damaged(&file.path, position, "unreadable entry"))?;
+                    visit(&entry, &batch)?;
+                }
+                Ok(())
+            })?;
+            used.extend((end > 0).then_some(file));
+        }
+        Ok(used)
+    }
+
+    /// Frames are written only once the catalog names `generation`.
+    pub fn begin(&self, generation: u64) {
+        self.state.lock().generation = generation;
+    }
+
+    /// Moves on to the other file, if that is free. Returns the generation now being written.
+    pub fn rotate(&self) -> u64 {
+        let mut state = self.state.lock();
+        if !std::mem::replace(&mut state.holds_previous, true) {
+            state.generation = state.generation.wrapping_add(1);
+        }
+        state.generation
+    }
+
+    /// The catalog no longer needs the generation before the one being written.
+    pub fn release_previous(&self) {
+        let mut state = self.state.lock();
+        state.holds_previous = false;
+        let previous = (state.generation.wrapping_add(1) % 2) as usize;
+        if let Some(file) = &mut state.files[previous] {
+            file.synced = file.position;
+        }
+    }
+
+    pub fn write(&self, disk: &dyn Disk, payload: &[u8]) -> Result<()> {
+        let state = &mut *self.state.lock();
+        let generation = state.generation;
+        let current = match &mut state.files[(generation % 2) as usize] {
+            Some(current) => current,
+            unopened => {
+                let file = OpenFile::open(disk, Self::path(&self.dir, generation), Mode::Create)?;
+                let size = file.size()?;
+                unopened.insert(JournalFile {
+                    file,
+                    generation,
+                    position: 0,
+                    synced: 0,
+                    size,
+                    linked: false,
+                })
+            }
+        };
+        if current.generation != generation {
+            (current.generation, current.position, current.synced) = (generation, 0, 0);
+        }
+        let header = frames::header(generation, current.synced, payload);
+        let end = current.position + (HEADER_LEN + payload.len()) as u64;
+        let zeros =
+            vec![0; if end > current.size && payload.len() < GROWTH / 4 { GROWTH } else { 0 }];
+        let mut parts = [&header[..], payload, &zeros].map(IoSlice::new);
+        current.file.write_vectored_at(&mut parts, current.position)?;
+        current.size = current.size.max(end + zeros.len() as u64);
+        current.position = end;
+        Ok(())
+    }
+
+    /// Syncs the frames written so far, while more are being written. One caller at a time.
+    pub fn sync(&self, disk: &dyn Disk) -> Result<()> {
+        for at in 0..2 {
+            let unsynced = |f: &JournalFile| {
+                (f.synced < f.position)
+                    .then(|| (f.file.clone(), f.generation, f.position, f.linked))
+            };
+            let unsynced = self.state.lock().files[at].as_ref().and_then(unsynced);
+            let Some((file, generation, position, linked)) = unsynced else { continue };
+            file.sync()?;
+            if !linked {
+                disk.sync_dir(&self.dir).syncing(&self.dir)?;
+            }
+            if let Some(file) = &mut self.state.lock().files[at] {
+                file.linked = true;
+                if file.generation == generation {
+                    file.synced = file.synced.max(position);
+                }
+            }
+        }
+        Ok(())
+    }
+}
