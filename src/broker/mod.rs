@@ -1,5 +1,6 @@
 //! A broker as a value: [`Broker`] runs one node on threads of its own.
 
+mod declared_topics;
 mod embedded;
 pub(crate) mod node;
 mod publisher;

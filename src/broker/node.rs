@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::declared_topics;
 use super::publisher::Publisher;
 use crate::api::Node;
 use crate::config::{Config, Listener, LiveConfig, join_address};
@@ -101,6 +102,7 @@ pub async fn run(
         joined = true;
         if config.is_broker() {
             publisher.attach(&node);
+            declared_topics::create(&node).await?;
         }
         server.set_ready();
         on_event(Event::Ready);

@@ -4,6 +4,7 @@
 //! is durable: dynamic settings live in the cluster's metadata, and are laid over the file's.
 
 mod alter;
+mod declared;
 mod describe;
 mod environment;
 mod file;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 pub use alter::{Alteration, Change};
+pub use declared::DeclaredTopic;
 pub use describe::{Entry, Synonym};
 pub use environment::from_environment;
 pub use file::{read_properties, write_properties};

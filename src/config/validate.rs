@@ -98,6 +98,7 @@ pub fn check_node(config: &Config) -> Result<(), ConfigError> {
     check_roles(config)?;
     check_listeners(config)?;
     check_reachable(config)?;
+    config.declared_topics()?;
     check_topic(&config.topic(&Properties::new()))?;
     check_group(config, &config.group(&Properties::new()))?;
     require(!config.log_dirs.is_empty(), || "log.dirs must name a directory".to_owned())?;

@@ -25,6 +25,9 @@ macro_rules! node { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     leader_imbalance_check_interval_seconds: i64 = "5", at_least(1);
     /// Whether asking for an unknown topic's metadata creates it.
     auto_create_topics_enable: bool = "true";
+    /// Topics to create, if missing, before the node is ready: `NAME:PARTITIONS:FACTOR:KEY=VALUE`,
+    /// with as many parts as needed, as in `orders:4,state:1:3:cleanup.policy=compact`.
+    create_topics: Vec<String>;
     /// Whether topics can be deleted.
     delete_topic_enable: bool = "true";
     /// The partitions of a topic created without a count.
