@@ -1,14 +1,17 @@
 //! Tests that drive whole brokers over sockets. They are one binary, so that it links once.
 
+mod cli;
 mod cluster;
+mod configs;
 mod fetch;
 mod groups;
 mod offsets;
 mod produce;
 mod protocol;
+mod records;
 mod replication;
 mod security;
-mod records;
+mod startup;
 mod support;
-mod transactions;
 mod topics;
+mod transactions;

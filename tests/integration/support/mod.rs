@@ -3,6 +3,7 @@
 mod batch;
 mod client;
 pub mod librdkafka;
+pub mod program;
 mod requests;
 
 use std::time::{Duration, Instant};
