@@ -22,7 +22,7 @@ mod stopwatch;
 
 pub use controller::{
     Election, IsrChange, Layout, MorePartitions, NewTopic, Reassignment, Shape,
-    check_partition_budget, check_topic_name,
+    check_partition_budget, check_topic_name, no_such_topic,
 };
 pub use handle::{Metadata, Outcomes};
 pub use image::{

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{distinct, submit, topic_name};
 use crate::api::Context;
 use crate::error::{ApiError, ErrorCode, Outcome};
-use crate::metadata::Image;
+use crate::metadata::{Image, no_such_topic};
 use crate::security::{Operation, Resource};
 
 pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
@@ -65,7 +65,7 @@ fn resolve(
     match (&topic.name, topic.topic_id.is_nil()) {
         (Some(name), true) => {
             authorize(Operation::Describe, name)?;
-            let found = image.topic(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+            let found = image.topic(name).ok_or_else(|| no_such_topic(name))?;
             authorize(Operation::Delete, name)?;
             topic.topic_id = found.id;
             if requested_ids.contains(&found.id) {
@@ -73,7 +73,9 @@ fn resolve(
             }
         }
         (None, false) => {
-            let found = image.topic_by_id(topic.topic_id).ok_or(ErrorCode::UnknownTopicId)?;
+            let found = image
+                .topic_by_id(topic.topic_id)
+                .ok_or_else(|| ApiError::new(ErrorCode::UnknownTopicId, "No topic has this id."))?;
             authorize(Operation::Describe, &found.name)?;
             topic.name = Some(topic_name(&found.name));
             authorize(Operation::Delete, &found.name)?;

@@ -13,7 +13,8 @@ impl Draft {
     ) -> Result<(), ApiError> {
         let slot = self.named_slot(topic, index)?;
         if !slot.partition.needs(election) {
-            return Err(ErrorCode::ElectionNotNeeded.into());
+            let message = "The partition has the leader that this election would give it.";
+            return Err(ApiError::new(ErrorCode::ElectionNotNeeded, message));
         }
         if self.change(&slot, election, |_| {}) {
             Ok(())

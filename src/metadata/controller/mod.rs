@@ -26,6 +26,7 @@ pub use self::partitions::Election;
 pub use self::reassignment::Reassignment;
 pub use self::topics::{
     Layout, MorePartitions, NewTopic, Shape, check_partition_budget, check_topic_name,
+    no_such_topic,
 };
 use super::image::{Broker, ConfigResource, Image};
 use super::records::Record;

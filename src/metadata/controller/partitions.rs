@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Draft;
+use super::{Draft, no_such_topic};
 use crate::error::{ApiError, ErrorCode};
 use crate::metadata::image::{Configs, Nodes, Partition};
 use crate::metadata::records::Record;
@@ -41,11 +41,10 @@ impl Draft {
     }
 
     pub(super) fn named_slot(&self, name: &str, index: i32) -> Result<Slot, ApiError> {
-        let unknown = |message| ApiError::new(ErrorCode::UnknownTopicOrPartition, message);
-        let topic = self.image.topic(name);
-        let topic = topic.ok_or_else(|| unknown(format!("There is no topic {name:?}.")))?;
-        self.slot(topic.id, index)
-            .map_err(|_| unknown(format!("Topic {name:?} has no partition {index}.")))
+        let topic = self.image.topic(name).ok_or_else(|| no_such_topic(name))?;
+        self.slot(topic.id, index).map_err(|code| {
+            ApiError::new(code, format!("Topic {name:?} has no partition {index}."))
+        })
     }
 
     pub(super) fn slots(&self, wanted: impl Fn(&Partition) -> bool) -> Vec<Slot> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Draft, Election};
-use crate::error::{ApiError, ErrorCode};
+use super::{Draft, Election, no_such_topic};
+use crate::error::ApiError;
 use crate::metadata::image::{ConfigResource, Configs, Partition};
 use crate::metadata::records::Record;
 
@@ -19,8 +19,7 @@ impl Draft {
         if let ConfigResource::Topic(name) = &resource
             && self.image.topic(name).is_none()
         {
-            let message = format!("There is no topic {name:?}.");
-            return Err(ApiError::new(ErrorCode::UnknownTopicOrPartition, message));
+            return Err(no_such_topic(name));
         }
         let old = self.image.configs(&resource);
         let mut new = old.clone();

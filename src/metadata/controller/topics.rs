@@ -100,12 +100,7 @@ impl Draft {
     pub(super) fn create_partitions(&mut self, more: MorePartitions) -> Result<(), ApiError> {
         let added = more.added(&self.image);
         let MorePartitions { name, count, assignments } = more;
-        let topic = self.image.topic(&name).ok_or_else(|| {
-            ApiError::new(
-                ErrorCode::UnknownTopicOrPartition,
-                format!("There is no topic {name:?}."),
-            )
-        })?;
+        let topic = self.image.topic(&name).ok_or_else(|| no_such_topic(&name))?;
         let (topic_id, Shape { partitions: had, factor }) = (topic.id, Shape::of(topic));
         if added == 0 {
             let message =
@@ -176,6 +171,10 @@ impl MorePartitions {
         let count = usize::try_from(self.count).unwrap_or(0);
         image.topic(&self.name).map_or(0, |topic| count.saturating_sub(topic.partitions.len()))
     }
+}
+
+pub fn no_such_topic(name: &str) -> ApiError {
+    ApiError::new(ErrorCode::UnknownTopicOrPartition, format!("There is no topic {name:?}."))
 }
 
 /// Refuses a request that would create too many partitions at once.

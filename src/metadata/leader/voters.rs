@@ -112,6 +112,11 @@ impl Leader {
             self.tick(node).await;
             let _changing = self.changing_voters.lock().await;
             let _ = self.reconcile(node).await;
+            // Raft lets a learner go on leading.
+            let retired = !node.machine.membership().voter_ids().any(|voter| voter == node.me);
+            if let Some(successor) = self.successor(node).filter(|_| retired) {
+                let _ = self.raft.trigger().transfer_leader(successor).await;
+            }
         }
     }
 

@@ -16,7 +16,7 @@ use klamm::Cluster;
 use crate::support::{Client, topic_name, wait_until};
 
 const VOTERS: &str = "controller.quorum.voters";
-const QUORUM_LOG: &str = "metadata/quorum.log";
+const QUORUM_LOG: &str = "quorum.log";
 
 /// Stopped nodes with empty disks, and the address of each one's controller listener.
 struct Machines {
