@@ -28,7 +28,7 @@ var kafkaFlags = []string{
 
 // java is the command line that runs one of Kafka's classes. The JVM's own flags may precede the class.
 func java(arguments ...string) []string {
-	classPath := filepath.Join(os.Getenv("KAFKA_LIBS"), "*")
+	classPath := filepath.Join(os.Getenv("BENCH_JARS"), "*")
 	return slices.Concat([]string{cmp.Or(os.Getenv("JAVA"), "java"), "-cp", classPath}, kafkaFlags, arguments)
 }
 
