@@ -4,6 +4,8 @@
 //! seeded machine. Calls that differ between operating systems are all in `os`.
 
 mod disk;
+#[cfg(test)]
+mod memory_disk;
 mod network;
 mod os;
 #[cfg(test)]
@@ -14,6 +16,8 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use disk::{Chunk, Disk, Entry, File, Lock, Mode, Space};
+#[cfg(test)]
+pub use memory_disk::MemoryDisk;
 pub use network::{Acceptor, Network, Socket, Stream};
 pub use os::open_file_limit;
 use uuid::Uuid;

@@ -11,6 +11,7 @@
 //! held across a disk call.
 
 mod append;
+mod cleaner;
 mod data_dirs;
 mod epochs;
 mod fault;

@@ -33,7 +33,7 @@ impl Log {
 impl Volume {
     pub async fn enforce_retention(self: &Arc<Self>) -> Result<()> {
         self.run_upkeep(|volume| {
-            let logs: Vec<_> = volume.logs.lock().values().cloned().collect();
+            let logs = volume.all_logs();
             let now_ms = volume.host.now_ms();
             trim(volume, &logs, |state| state.retained_from(now_ms))
         })
@@ -42,7 +42,7 @@ impl Volume {
 
     pub fn expire_producers(&self) {
         let cutoff_ms = self.host.now_ms() - i64::from(self.config.get().producer_id_expiration_ms);
-        let logs: Vec<_> = self.logs.lock().values().cloned().collect();
+        let logs = self.all_logs();
         for log in &logs {
             let mut state = log.state.lock();
             if state.summary.producers.expire(cutoff_ms) {

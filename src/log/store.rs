@@ -88,11 +88,14 @@ impl LogStore {
                 expire,
             ));
         }
+        if settings.log_cleaner_enable {
+            tasks.spawn(super::cleaner::run(store.volumes.clone()));
+        }
         Ok(Arc::new(store))
     }
 
     fn take_in(&mut self, volume: Arc<Volume>) {
-        let recovered: Vec<_> = volume.logs.lock().values().cloned().collect();
+        let recovered = volume.all_logs();
         for log in recovered {
             let logs = self.logs.get_mut();
             let Some(twin) = logs.insert(key(&log), log.clone()) else { continue };
@@ -217,7 +220,7 @@ impl LogStore {
     pub fn describe(&self) -> Vec<DirDescription> {
         let moves: Vec<_> = self.moves.lock().values().cloned().collect();
         let describe = |volume: &Arc<Volume>| {
-            let mut current: Vec<_> = volume.logs.lock().values().cloned().collect();
+            let mut current = volume.all_logs();
             current.sort_by_key(|log| key(log));
             let current = current.into_iter().map(|log| LogDescription {
                 size: log.size(),

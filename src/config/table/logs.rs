@@ -17,7 +17,7 @@ macro_rules! logs { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     /// How long compaction rests when it finds nothing to do.
     log_cleaner_backoff_ms: i64 = "15000", at_least(0), live();
     /// The most memory that compaction uses for its map of keys.
-    log_cleaner_dedupe_buffer_size: i64 = "134217728", at_least(1), live();
+    log_cleaner_dedupe_buffer_size: i64 = "33554432", at_least(1), live();
     /// How long a partition remembers a producer that has stopped writing.
     producer_id_expiration_ms: i32 = "86400000", at_least(1), live();
     /// How often partitions forget expired producers.

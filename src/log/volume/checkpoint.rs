@@ -80,7 +80,11 @@ impl Volume {
         self.checkpoints.begun.load(SeqCst)
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    pub(super) fn end(&self) {
+        self.checkpoints.ended.store(true, SeqCst);
+    }
+
+    pub fn has_ended(&self) -> bool {
         self.checkpoints.ended.load(Relaxed)
     }
 
@@ -111,7 +115,9 @@ impl Volume {
 
     /// With `last`, refuses appends from now on and marks the stop as clean.
     pub async fn checkpoint(self: &Arc<Self>, last: bool) -> Result<()> {
-        self.checkpoints.ended.fetch_or(last, SeqCst);
+        if last {
+            self.end();
+        }
         let began = Instant::now();
         let saved = self.run_upkeep(move |volume| volume.checkpoint_now(last)).await?;
         self.commit.note_synced_before(began);

@@ -159,6 +159,10 @@ impl Volume {
         }
     }
 
+    pub fn all_logs(&self) -> Vec<Arc<Log>> {
+        self.logs.lock().values().cloned().collect()
+    }
+
     pub fn list(&self, list: List) -> MutexGuard<'_, Vec<Arc<Log>>> {
         self.lists[list as usize].lock()
     }
@@ -239,7 +243,7 @@ impl Volume {
 
     async fn announce_failure(self: Arc<Self>) {
         self.failed.notified().await;
-        let logs: Vec<_> = self.logs.lock().values().cloned().collect();
+        let logs = self.all_logs();
         for log in logs {
             let observer = log.state.lock().observer();
             observer.inspect(|observer| observer.failed());
@@ -248,6 +252,7 @@ impl Volume {
 
     /// Logs and their volume point at each other, and would otherwise never be freed.
     pub fn release(&self) {
+        self.end();
         let _logs = std::mem::take(&mut *self.logs.lock());
         let _lists = self.lists.each_ref().map(|list| std::mem::take(&mut *list.lock()));
         let _unsettled = std::mem::take(&mut *self.unsettled.lock());
