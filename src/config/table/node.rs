@@ -12,9 +12,9 @@ macro_rules! node { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     /// The voters as `HOST:PORT`, used when `controller.quorum.voters` is empty.
     controller_quorum_bootstrap_servers: Vec<String> = "";
     /// How long a voter goes without word from the quorum's leader before it calls an election.
-    controller_quorum_fetch_timeout_ms: i32 = "1200", at_least(100);
+    controller_quorum_fetch_timeout_ms: i32 = "1000", at_least(100);
     /// How long the controller goes without a broker's heartbeat before it fences the broker.
-    broker_session_timeout_ms: i32 = "2000", at_least(1);
+    broker_session_timeout_ms: i32 = "1600", at_least(1);
     /// The time between a broker's heartbeats to the controller.
     broker_heartbeat_interval_ms: i32 = "250", at_least(1);
     /// Whether a stopping broker first hands its leaderships to other replicas.
