@@ -166,7 +166,7 @@ func threeNodeTable() []*workload {
 func failovers() []*workload {
 	after := func(name, about string, signal syscall.Signal, seconds float64) *workload {
 		return &workload{name: name, about: "The leader of the partitions and the quorum gets " + about,
-			run: trials(failover{signal}.run), targets: []target{bounded(longestWait, seconds)}}
+			run: trials(failover{signal}.run), targets: []target{bounded(longestWait, seconds), shown(electionTime)}}
 	}
 	return []*workload{
 		after("sigterm", "SIGTERM", syscall.SIGTERM, 0.15),

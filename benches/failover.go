@@ -33,7 +33,7 @@ func (f failover) run(c *cluster) (sample, error) {
 	}
 	l := newLoad(c)
 	s := &stream{topic: t, rate: 500, valueBytes: 100}
-	longest, err := f.interrupt(l, s, victim)
+	figures, err := f.interrupt(l, s, victim)
 	l.report(err)
 	if err := l.finish(); err != nil {
 		return nil, err
@@ -45,21 +45,21 @@ func (f failover) run(c *cluster) (sample, error) {
 		return nil, err
 	}
 	left := s.sent
-	return sample{longestWait: longest.Seconds()}, c.readBack(t, func(record *kgo.Record) (bool, error) {
+	return figures, c.readBack(t, func(record *kgo.Record) (bool, error) {
 		left--
 		return left == 0, checkOrder(record)
 	})
 }
 
-// interrupt signals the victim under load, and returns the longest wait from then until service is back.
-func (f failover) interrupt(l *load, s *stream, victim *node) (time.Duration, error) {
+// interrupt signals the victim under load, and measures from then until service is back.
+func (f failover) interrupt(l *load, s *stream, victim *node) (sample, error) {
 	var count atomic.Int64
 	err := s.start(l, func(due time.Duration) {
 		l.observe(now() - due)
 		count.Add(1)
 	}, kgo.ProduceRequestTimeout(time.Second), kgo.RequestTimeoutOverhead(time.Second))
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	began := now()
 	// flowed waits for half a second, and then until the acknowledgements have
@@ -72,27 +72,56 @@ func (f failover) interrupt(l *load, s *stream, victim *node) (time.Duration, er
 		})
 	}
 	if err := flowed(); err != nil {
-		return 0, err
+		return nil, err
 	}
 	if err := l.cluster.leadsAll(victim, s.topic); err != nil {
-		return 0, err
+		return nil, err
 	}
 	l.takeLatencies()
 	lost := victim.process
 	victim.process = nil // Its end is no failure.
 	if err := lost.command.Process.Signal(f.signal); err != nil {
-		return 0, err
+		return nil, err
 	}
-	if f.signal == syscall.SIGSTOP {
+	signalled := now()
+	err = l.cluster.eventually("new leaders", func() error {
+		time.Sleep(10 * time.Millisecond) // Asking more often would slow the election.
+		return l.cluster.replaced(victim, s.topic)
+	})
+	elected := now() - signalled
+	if err == nil && f.signal != syscall.SIGSTOP {
+		err = l.await("the node to end", func() bool { return !lost.running() })
+	}
+	if lost.running() {
 		victim.process = lost
-	} else if err := l.await("the node to end", func() bool { return !lost.running() }); err != nil {
-		lost.kill()
-		return 0, err
+	}
+	if err != nil {
+		return nil, err
 	}
 	if err := flowed(); err != nil {
-		return 0, err
+		return nil, err
 	}
-	return slices.Max(l.takeLatencies()), nil
+	return sample{longestWait: slices.Max(l.takeLatencies()).Seconds(), electionTime: elected.Seconds()}, nil
+}
+
+// replaced checks that a surviving node names other leaders. The time to that
+// is the broker's part of the wait; the rest is the client's timeouts.
+func (c *cluster) replaced(victim *node, t *topic) error {
+	survivor := c.nodes[int(victim.id)%len(c.nodes)]
+	request := &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &t.name}}}
+	reply, err := callOnce[*kmsg.MetadataResponse](survivor.address, request)
+	if err != nil {
+		return err
+	}
+	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != len(t.leaders) {
+		return errors.New("a Metadata reply lacks partitions")
+	}
+	for _, partition := range reply.Topics[0].Partitions {
+		if partition.Leader < 0 || partition.Leader == victim.id {
+			return fmt.Errorf("partition %d has leader %d", partition.Partition, partition.Leader)
+		}
+	}
+	return nil
 }
 
 func (f failover) revive(c *cluster, victim *node) error {

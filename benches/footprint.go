@@ -135,7 +135,11 @@ func idle(c *cluster) float64 {
 		spent := c.since(start)
 		return spent.percent(spent.broker)
 	}
-	for deadline := now() + time.Minute; share(time.Second) > 20 && now() < deadline; {
+	// One quiet second may be only a wait for the disk.
+	for quiet, deadline := 0, now()+patience; quiet < 3 && now() < deadline; {
+		if quiet++; share(time.Second) > 5 {
+			quiet = 0
+		}
 	}
 	return share(options.window)
 }

@@ -28,6 +28,7 @@ var (
 	fillTime     = metric{"fill_seconds", "create and fill", " s", false}
 	recoveryTime = metric{"recovery_seconds", "serving again after kill -9", " s", false}
 	longestWait  = metric{"longest_wait_seconds", "longest wait for an ack", " s", false}
+	electionTime = metric{"new_leader_seconds", "until a survivor names new leaders", " s", false}
 	idleCPU      = metric{"idle_cpu_percent", "idle CPU", "%", false}
 	resident     = metric{"resident_mib", "idle resident memory", " MiB", false}
 	peakResident = metric{"peak_resident_mib", "peak resident memory", " MiB", false}
