@@ -56,7 +56,8 @@ impl Client {
         timeout: Duration,
     ) -> Result<Self> {
         let client = Self { dialer, timeout, known: Mutex::new(bootstrap), idle: Mutex::default() };
-        client.any_broker().await?;
+        // A listener that wants a login answers ApiVersions, and hangs up on the next request.
+        client.metadata(Some(&[]), false).await?;
         Ok(client)
     }
 

@@ -1,9 +1,9 @@
 //! Settings as DescribeConfigs shows them: each value with its origin and what it overrides.
 
 use super::layers::Source;
-use super::setting::Setting;
+use super::setting::{Limit, Setting};
 use super::value::{Kind, items};
-use super::{Config, Properties, Scope};
+use super::{Config, Properties, Scope, default_min_isr, default_replication_factor};
 
 /// One described setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,8 +30,9 @@ pub struct Synonym {
 }
 
 impl Config {
-    pub fn describe_topic(&self, overrides: &Properties) -> Vec<Entry> {
-        self.describe_resource(Scope::Topic, Source::Topic, overrides)
+    /// The settings of a topic with `factor` replicas.
+    pub fn describe_topic(&self, overrides: &Properties, factor: usize) -> Vec<Entry> {
+        with_computed(self.describe_resource(Scope::Topic, Source::Topic, overrides), factor)
     }
 
     pub fn describe_group(&self, overrides: &Properties) -> Vec<Entry> {
@@ -39,31 +40,43 @@ impl Config {
     }
 
     /// This broker's settings, and the prefixed or unknown keys that it was given.
-    pub fn describe_broker(&self) -> Vec<Entry> {
+    pub fn describe_broker(&self, brokers: usize) -> Vec<Entry> {
         let table = Scope::Broker.table();
         let listed = table.values().filter(|row| !row.hidden).map(|row| &row.key);
         let mut keys: Vec<_> = listed.chain(self.layers.keys()).collect();
         keys.sort_unstable();
         keys.dedup();
-        keys.into_iter().map(|key| self.describe_broker_key(key)).collect()
+        let entries = keys.into_iter().map(|key| self.describe_broker_key(key)).collect();
+        with_computed(entries, default_replication_factor(brokers))
     }
 
     /// The dynamic settings that apply to every broker.
     pub fn describe_cluster_defaults(&self) -> Vec<Entry> {
         let shared = self.with_overrides(&self.layers.cluster_defaults, &Properties::new());
-        shared.layers.cluster_defaults.keys().map(|key| shared.describe_broker_key(key)).collect()
+        let describe = |key: &String| {
+            let mut entry = shared.describe_broker_key(key);
+            entry.synonyms.retain(|synonym| synonym.source == Source::DynamicDefault);
+            entry
+        };
+        shared.layers.cluster_defaults.keys().map(describe).collect()
     }
 
     fn describe_resource(&self, scope: Scope, own: Source, overrides: &Properties) -> Vec<Entry> {
         let shown = |row: &&Setting| !row.hidden || overrides.contains_key(&row.key);
         let describe = |row: &Setting| {
             let given = overrides.get(&row.key);
-            let inherited: Vec<_> = row.inherited.iter().map(|(key, _)| *key).collect();
-            let mut synonyms = self.synonyms(&inherited);
+            let keys: Vec<_> = row.inherited.iter().map(|(key, _)| *key).collect();
+            let (inherited, mut synonyms) = match (row.limit, row.default) {
+                // The broker's own value has no effect either.
+                (Limit::Lacks(_), Some(default)) => {
+                    (None, keys.iter().map(|key| synonym(key, default, Source::Default)).collect())
+                }
+                _ => (self.layers.inherited(row), self.synonyms(&keys)),
+            };
             if let Some(text) = given {
                 synonyms.insert(0, synonym(&row.key, text, own));
             }
-            let text = given.cloned().or_else(|| self.layers.inherited(row));
+            let text = given.cloned().or(inherited);
             entry(&row.key, Some(row), text, synonyms, false)
         };
         scope.table().values().filter(shown).map(describe).collect()
@@ -73,8 +86,8 @@ impl Config {
         let row = Scope::Broker.find(key);
         let mut keys = vec![key];
         keys.extend(row.map(|row| row.key.as_str()).filter(|base| *base != key));
-        keys.extend(row.iter().flat_map(|row| &row.inherited).map(|(key, _)| *key));
         let text = keys.iter().find_map(|key| self.layers.get(key)).map(str::to_owned);
+        let text = text.or_else(|| self.layers.inherited(row?));
         entry(key, row, text, self.synonyms(&keys), row.is_some_and(|row| !row.live))
     }
 
@@ -92,8 +105,21 @@ impl Config {
     }
 }
 
+/// Fills in the defaults that depend on the replication factor, which clients parse as numbers.
+fn with_computed(mut entries: Vec<Entry>, factor: usize) -> Vec<Entry> {
+    for entry in entries.iter_mut().filter(|entry| entry.value.is_none() && !entry.sensitive) {
+        let computed = match entry.name.as_str() {
+            "min.insync.replicas" | "transaction.state.log.min.isr" => default_min_isr(factor),
+            name if name.ends_with(".replication.factor") => factor,
+            _ => continue,
+        };
+        entry.value = Some(computed.to_string());
+    }
+    entries
+}
+
 fn synonym(name: &str, text: &str, source: Source) -> Synonym {
-    Synonym { name: name.to_owned(), value: Some(text.to_owned()), source }
+    Synonym { name: name.to_owned(), value: Some(text.trim().to_owned()), source }
 }
 
 fn entry(

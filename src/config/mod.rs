@@ -185,6 +185,16 @@ impl Config {
     }
 }
 
+/// The replicas of a topic that was created without a factor.
+pub fn default_replication_factor(brokers: usize) -> usize {
+    brokers.clamp(1, 3)
+}
+
+/// The `min.insync.replicas` of a partition that has none set.
+pub fn default_min_isr(factor: usize) -> usize {
+    if factor >= 3 { 2 } else { 1 }
+}
+
 const CHECKED: &str = "each value was checked against its row";
 
 fn listener_prefix(name: &str) -> String {

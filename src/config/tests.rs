@@ -140,7 +140,7 @@ fn secrets_are_never_shown() {
     let config = config(
         "ssl.key.password=hunter2\nlistener.name.a.plain.sasl.jaas.config=hunter2\nplugin.token=hunter2",
     );
-    let shown = format!("{config:?} {:?} {:?}", config.describe_broker(), config.warnings());
+    let shown = format!("{config:?} {:?} {:?}", config.describe_broker(1), config.warnings());
     assert!(shown.contains("plugin.token") && !shown.contains("hunter2"));
 }
 
@@ -222,7 +222,7 @@ proptest! {
         if let Ok(Ok(config)) = file::parse(text.join("\n").as_bytes()).map(Config::new) {
             let none = Properties::new();
             prop_assert!(config.for_listener("PLAINTEXT").topic(&none).segment_bytes > 0);
-            prop_assert!(!config.describe_broker().is_empty() && !config.describe_topic(&none).is_empty());
+            prop_assert!(!config.describe_broker(1).is_empty() && !config.describe_topic(&none, 1).is_empty());
         }
     }
 }

@@ -268,8 +268,7 @@ impl Partition {
         let factor = self.replicas.len().saturating_sub(self.adding.len());
         match configured {
             Some(configured) => usize::try_from(configured).unwrap_or(1).min(factor).max(1),
-            None if factor >= 3 => 2,
-            None => 1,
+            None => crate::config::default_min_isr(factor),
         }
     }
 

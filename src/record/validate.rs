@@ -140,11 +140,14 @@ struct Rules {
     earliest: i64,
     latest: i64,
     claims_log_append_time: bool,
+    /// Only compressed records can be larger than their batch.
+    max_record_bytes: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Fault {
     NoKey,
+    TooLarge,
     TimestampRange,
     TimestampType,
 }
@@ -157,12 +160,19 @@ impl Rules {
             earliest: now_ms.saturating_sub(config.message_timestamp_before_max_ms),
             latest: now_ms.saturating_add(config.message_timestamp_after_max_ms),
             claims_log_append_time: batch.is_log_append_time(),
+            max_record_bytes: match batch.compression() {
+                Compression::None => usize::MAX,
+                _ => config.max_decompressed_message_bytes as usize,
+            },
         }
     }
 
     #[inline(always)]
     fn check(&self, record: &Record<'_>) -> Option<Fault> {
-        if self.needs_key && record.key.is_none() {
+        let len = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
+        if len(record.key) + len(record.value) + record.headers.len() > self.max_record_bytes {
+            Some(Fault::TooLarge)
+        } else if self.needs_key && record.key.is_none() {
             Some(Fault::NoKey)
         } else if self.create_time && record.timestamp != NO_TIMESTAMP {
             let in_range = (self.earliest..=self.latest).contains(&record.timestamp);
@@ -184,12 +194,16 @@ impl Faults {
     #[cold]
     fn add(&mut self, batch_index: i32, fault: Fault, timestamp: i64, rules: &Rules) {
         self.count += 1;
-        self.any_timestamp |= fault != Fault::NoKey;
+        self.any_timestamp |= matches!(fault, Fault::TimestampRange | Fault::TimestampType);
         if self.errors.len() == MAX_RECORD_ERRORS {
             return;
         }
         let message = match fault {
             Fault::NoKey => "A compacted topic cannot accept a record without a key.".into(),
+            Fault::TooLarge => format!(
+                "The record is larger than max.decompressed.message.bytes ({}).",
+                rules.max_record_bytes
+            ),
             Fault::TimestampType => "Only the broker may set the type LogAppendTime.".into(),
             Fault::TimestampRange => format!(
                 "Timestamp {timestamp} is out of range: the topic accepts {} to {}.",

@@ -262,6 +262,8 @@ fn changes_apply_at_once_on_every_node_and_survive_a_restart() {
     let mut client = Client::connect(cluster.address(2));
     assert_value(&mut client, (4, "2"), "message.max.bytes", "1000", source::ALL_BROKERS);
     assert_value(&mut client, TOPIC, "max.message.bytes", "3000", source::TOPIC);
+    assert_value(&mut client, TOPIC, "min.insync.replicas", "2", source::DEFAULT);
+    assert_value(&mut client, (4, "2"), "default.replication.factor", "3", source::DEFAULT);
 }
 
 #[test]
@@ -288,4 +290,17 @@ fn resources_are_listed_by_type() {
     assert_eq!(list(&[32], 1), (None, "g".to_owned()));
     assert_eq!(list(&[], 0), (None, String::new()));
     assert_eq!(list(&[99], 1), (Some(UnsupportedVersion), String::new()));
+}
+
+#[test]
+fn a_compressed_record_is_limited_by_its_decompressed_size() {
+    let (_cluster, mut client) = start(&[("max.decompressed.message.bytes", "1000")]);
+    let mut produce = |size: usize, attributes| {
+        let batch = Batch { attributes, ..Batch::of(&[vec![0; size], vec![0; size]]) };
+        client.try_produce("t", 0, batch).error_code.err()
+    };
+    assert_eq!(
+        [produce(900, 4), produce(1100, 4), produce(1100, 0)],
+        [None, Some(InvalidRecord), None]
+    );
 }

@@ -45,10 +45,13 @@ fn describe(cx: &Context, asked: &DescribeConfigsResource) -> Result<Vec<Entry>,
         resolve(cx, Operation::DescribeConfigs, asked.resource_type, &asked.resource_name)?;
     let (image, config) = (cx.image(), cx.node.config.get());
     let mut entries = match &resource {
-        ConfigResource::Topic(name) => config
-            .describe_topic(&image.topic(name).ok_or(ErrorCode::UnknownTopicOrPartition)?.configs),
+        ConfigResource::Topic(name) => {
+            let topic = image.topic(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+            let factor = topic.partition(0).map_or(0, |p| p.replicas.len() - p.adding.len());
+            config.describe_topic(&topic.configs, factor)
+        }
         ConfigResource::Group(_) => config.describe_group(image.configs(&resource)),
-        ConfigResource::Broker(_) => config.describe_broker(),
+        ConfigResource::Broker(_) => config.describe_broker(image.brokers.len()),
         ConfigResource::Cluster => config.describe_cluster_defaults(),
     };
     if let Some(keys) = asked.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {

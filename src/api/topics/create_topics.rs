@@ -123,8 +123,7 @@ fn describe(
     if !cx.allows(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
         return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
     }
-    let mut entries = config.describe_topic(&topic.configs);
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    let entries = config.describe_topic(&topic.configs, shape.factor as usize);
     let configs = entries.into_iter().map(|entry| {
         CreatableTopicConfigs::default()
             .with_name(entry.name.into())

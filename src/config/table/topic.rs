@@ -36,7 +36,8 @@ settings! {
     /// The number of records after which a sync starts, whatever `acks` they came with.
     flush_messages: i64 = "9223372036854775807", at_least(1), inherits("log.flush.interval.messages");
     /// The age of a record at which a sync starts, if sooner than `log.sync.interval.ms`.
-    flush_ms: i64 = "9223372036854775807", at_least(0), inherits("log.flush.interval.ms");
+    flush_ms: i64 = "9223372036854775807", at_least(0), inherits("log.flush.interval.ms"),
+        inherits("log.flush.scheduler.interval.ms");
     /// The share of a partition that must be new before it is compacted.
     min_cleanable_dirty_ratio: f64 = "0.5", between(0, 1), inherits("log.cleaner.min.cleanable.ratio");
     /// The age below which a record is not compacted.
@@ -48,6 +49,9 @@ settings! {
     delete_retention_ms: i64 = "86400000", at_least(0), inherits("log.cleaner.delete.retention.ms");
     /// The largest batch, as stored.
     max_message_bytes: i32 = "1048588", at_least(0), inherits("message.max.bytes");
+    /// The largest record in a compressed batch, once decompressed. Checked when it is produced.
+    max_decompressed_message_bytes: i32 = "2147483639", at_least(1),
+        inherits("max.decompressed.message.bytes");
     /// Whether a record carries its producer's time or the broker's.
     message_timestamp_type: String = "CreateTime", one_of(&["CreateTime", "LogAppendTime"]),
         inherits("log.message.timestamp.type");
@@ -79,18 +83,21 @@ settings! {
 pub fn unsupported() -> [Setting; 10] {
     let doc = "Not supported.";
     let flag = |key| Setting::new::<bool>(key, doc).default("false");
-    let long = |key, default| Setting::new::<i64>(key, doc).default(default);
-    let tiered = "tiered storage";
+    let tiered = |key| flag(key).lacks("tiered storage");
+    let tiering = |key, default, broker_key| {
+        Setting::new::<i64>(key, doc).default(default).inherits(broker_key).lacks("tiered storage")
+    };
+    let lz4 = "compression.lz4.level";
     [
-        Setting::new::<i32>("compression.lz4.level", doc).default("9").lacks("choice of lz4 level"),
-        flag("preallocate").lacks("preallocation of segments"),
+        Setting::new::<i32>(lz4, doc).default("9").inherits(lz4).lacks("choice of lz4 level"),
+        flag("preallocate").inherits("log.preallocate").lacks("preallocation of segments"),
         flag("errors.deadletterqueue.group.enable").lacks("share groups"),
-        flag("remote.storage.enable").lacks(tiered),
-        flag("remote.log.copy.disable").lacks(tiered),
-        flag("remote.log.delete.on.disable").lacks(tiered),
-        long("remote.copy.lag.ms", "0").lacks(tiered),
-        long("remote.copy.lag.bytes", "-1").lacks(tiered),
-        long("local.retention.ms", "-2").lacks(tiered),
-        long("local.retention.bytes", "-2").lacks(tiered),
+        tiered("remote.storage.enable"),
+        tiered("remote.log.copy.disable"),
+        tiered("remote.log.delete.on.disable"),
+        tiering("remote.copy.lag.ms", "0", "log.remote.copy.lag.ms"),
+        tiering("remote.copy.lag.bytes", "-1", "log.remote.copy.lag.bytes"),
+        tiering("local.retention.ms", "-2", "log.local.retention.ms"),
+        tiering("local.retention.bytes", "-2", "log.local.retention.bytes"),
     ]
 }

@@ -6,16 +6,15 @@ use std::ops::Range;
 use uuid::Uuid;
 
 use super::Draft;
+use crate::config::default_replication_factor;
 use crate::error::{ApiError, ErrorCode};
 use crate::metadata::image::{Broker, Nodes};
-
-const DEFAULT_FACTOR: usize = 3;
 
 impl Draft {
     /// Counts brokers that are down or still starting, so that the factor does not depend on when
     /// a topic happens to be created.
     pub(super) fn default_factor(&self) -> usize {
-        (self.image.brokers.len() + self.unregistered().count()).clamp(1, DEFAULT_FACTOR)
+        default_replication_factor(self.image.brokers.len() + self.unregistered().count())
     }
 
     /// Leaders go round the live brokers from a point that the topic's id picks. Followers take
