@@ -23,8 +23,7 @@ pub async fn handle(
         let partitions = topic.partitions.iter().map(|asked| {
             let result = authorized.and_then(|()| {
                 let partition = cx.node.replicas.partition(&topic.topic, asked.partition)?;
-                partition
-                    .end_offset_for_epoch(asked.leader_epoch, asked.current_leader_epoch)
+                partition.end_offset_for_epoch(asked.leader_epoch, asked.current_leader_epoch)
             });
             let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((-1, -1));
             EpochEndOffset::default()

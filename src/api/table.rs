@@ -152,3 +152,26 @@ pub fn served(listener: &Listener) -> impl Iterator<Item = &'static Api> {
 pub fn find(key: i16, listener: &Listener) -> Option<&'static Api> {
     served(listener).find(|api| api.key as i16 == key)
 }
+
+#[test]
+fn the_compatibility_page_lists_what_is_served() {
+    let mut apis: Vec<_> = APIS.iter().collect();
+    apis.sort_by_key(|api| api.key as i16);
+    let mut table =
+        "| Key | Request | Versions | On controller listeners too |\n|---|---|---|---|\n"
+            .to_owned();
+    for Api { key, versions: VersionRange { min, max }, listeners, .. } in apis {
+        let both = if *listeners == Listeners::Both { "yes" } else { "" };
+        table += &format!("| {} | {key:?} | {min}-{max} | {both} |\n", *key as i16);
+    }
+
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/compatibility.md");
+    let page = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
+    let (start, end) = ("<!-- api-table:start -->\n", "<!-- api-table:end -->");
+    let (before, rest) = page.split_once(start).unwrap();
+    let (listed, after) = rest.split_once(end).unwrap();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, [before, start, &table, end, after].concat()).unwrap();
+    }
+    assert!(listed == table, "run UPDATE_DOCS=1 cargo test --lib page");
+}

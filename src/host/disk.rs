@@ -61,6 +61,11 @@ pub trait File: Send + Sync {
         self.write_vectored_at(&mut [IoSlice::new(bytes)], position)
     }
 
+    /// A write whose pages leave the cache once they are on the device, where the system can.
+    fn write_uncached_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
+        self.write_vectored_at(parts, position)
+    }
+
     /// Brings a range into the page cache, so that sending it will not wait for the device.
     fn warm(&self, _position: u64, _len: usize) -> io::Result<()> {
         Ok(())
@@ -214,24 +219,12 @@ impl File for fs::File {
         os::read_at(self, buffer, position)
     }
 
-    fn write_vectored_at(
-        &self,
-        mut parts: &mut [IoSlice<'_>],
-        mut position: u64,
-    ) -> io::Result<()> {
-        IoSlice::advance_slices(&mut parts, 0);
-        while !parts.is_empty() {
-            match os::write_at(self, parts, position) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => {
-                    position += written as u64;
-                    IoSlice::advance_slices(&mut parts, written);
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+    fn write_vectored_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
+        write_all(self, parts, position, os::write_at)
+    }
+
+    fn write_uncached_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
+        write_all(self, parts, position, os::write_uncached_at)
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -253,4 +246,25 @@ impl File for fs::File {
     fn as_system(&self) -> Option<&fs::File> {
         Some(self)
     }
+}
+
+fn write_all(
+    file: &fs::File,
+    mut parts: &mut [IoSlice<'_>],
+    mut position: u64,
+    write: fn(&fs::File, &[IoSlice<'_>], u64) -> io::Result<usize>,
+) -> io::Result<()> {
+    IoSlice::advance_slices(&mut parts, 0);
+    while !parts.is_empty() {
+        match write(file, parts, position) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => {
+                position += written as u64;
+                IoSlice::advance_slices(&mut parts, written);
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }

@@ -49,6 +49,20 @@ mod linux {
         }
     }
 
+    /// `RWF_DONTCACHE`, which Linux has from 6.14 on, for some file systems. Unlike `O_DIRECT`
+    /// it needs no alignment and does not wait for the device.
+    pub fn write_uncached_at(
+        file: &File,
+        parts: &[io::IoSlice<'_>],
+        position: u64,
+    ) -> io::Result<usize> {
+        use rustix::io::{Errno, ReadWriteFlags, pwritev2};
+        match pwritev2(file, parts, position, ReadWriteFlags::from_bits_retain(0x80)) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::write_at(file, parts, position),
+            written => Ok(written?),
+        }
+    }
+
     pub fn sync_file_system(dir: &Path) -> io::Result<()> {
         Ok(rustix::fs::syncfs(File::open(dir)?)?)
     }
@@ -65,6 +79,8 @@ mod portable {
     use std::path::Path;
 
     use tokio::net::TcpStream;
+
+    pub use super::write_at as write_uncached_at;
 
     pub const HAS_SENDFILE: bool = false;
 

@@ -34,7 +34,8 @@ pub struct Appended {
 }
 
 impl Log {
-    /// Appends one validated batch. With `sync`, the volume syncs it as soon as it can.
+    /// Appends one validated batch. With `sync`, the caller waits for `synced` and not for
+    /// `written`, and the volume syncs it as soon as it can.
     pub fn append_as_leader(
         self: &Arc<Self>,
         records: &Bytes,
@@ -152,7 +153,7 @@ impl State {
         if !journaled {
             self.direct_end = self.summary.end;
         }
-        self.enqueue(log, entry, batch.len());
+        self.enqueue(log, entry, batch.len(), !sync);
         Ok(())
     }
 
@@ -222,7 +223,7 @@ impl State {
     fn request_sync(&mut self, log: &Arc<Log>) {
         if self.volume.syncs && self.sync_wanted < self.summary.end {
             self.sync_wanted = self.summary.end;
-            self.enqueue(log, None, 0);
+            self.enqueue(log, None, 0, false);
         }
     }
 }

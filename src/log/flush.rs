@@ -32,6 +32,7 @@ struct Plan {
     segments: Vec<(i64, Indexes)>,
     created: Option<i64>,
     index_interval_bytes: i32,
+    cached: bool,
     snapshots: Vec<(i64, Vec<u8>)>,
     epochs: Option<String>,
 }
@@ -96,7 +97,11 @@ impl Files<'_> {
                 run.aborts.iter().for_each(|abort| indexes.aborts.push(*abort));
             }
             if let Some(start) = start {
-                self.create(base, Kind::Log)?.write_vectored_at(&mut parts, start)?;
+                let file = self.create(base, Kind::Log)?;
+                match plan.cached {
+                    true => file.write_vectored_at(&mut parts, start)?,
+                    false => file.write_uncached_at(&mut parts, start)?,
+                }
             }
             let is_active = Some(base) == active;
             if !is_active {
@@ -180,6 +185,7 @@ impl State {
             segments: open.map(|segment| (segment.base, segment.indexes.clone())).collect(),
             created: self.created,
             index_interval_bytes: self.config.index_interval_bytes,
+            cached: self.tail.is_worth_caching(),
             snapshots: self.snapshots.clone(),
             epochs: epochs.filter(|text| crc32c::crc32c(text.as_bytes()) != self.exported_epochs),
         }

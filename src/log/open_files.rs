@@ -46,6 +46,10 @@ impl OpenFile {
         self.file.write_vectored_at(parts, position).at(&self.path)
     }
 
+    pub fn write_uncached_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> Result<()> {
+        self.file.write_uncached_at(parts, position).at(&self.path)
+    }
+
     /// Copies the bytes in `range` to the same place in `target`, which may be this file.
     pub fn copy_to(&self, target: &Self, range: std::ops::Range<u64>) -> Result<()> {
         let mut buffer = Vec::new();

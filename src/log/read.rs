@@ -126,6 +126,11 @@ impl Files<'_> {
             return Ok((view.end <= request.offset).then(Read::default));
         }
         let (end, upper) = self.extent(&file, view, start, request)?;
+        let mut state = self.log.state.lock();
+        if view.base == state.summary.active().base {
+            state.tail.note_reader_nearby(view.size - end);
+        }
+        drop(state);
         let (mut read, len) = (Read::default(), (end - start) as usize);
         if len >= SENDFILE_LEN {
             file.file.warm(start, len).at(&file.path)?;

@@ -198,7 +198,7 @@ impl Move {
             [List::Resident, List::Changed, List::Unsynced]
                 .into_iter()
                 .for_each(|list| state.list(log, list));
-            state.enqueue(log, None, 0);
+            state.enqueue(log, None, 0, true);
         }
         switched
     }

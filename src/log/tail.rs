@@ -18,6 +18,8 @@ const MAX_RUN_LEN: usize = 256 * KIB;
 const RIPE_LEN: usize = 192 * KIB;
 /// How many ticks of the write-behind a reader is expected back within.
 const READER_PATIENCE: u8 = 2;
+/// A log that has grown by this much with no reader at its end stops filling the page cache.
+const MAX_UNREAD_LEN: u32 = 64 << 20;
 
 /// The bytes that the tails of one volume hold.
 #[derive(Default)]
@@ -99,6 +101,8 @@ pub struct Tail {
     /// How many runs at the front are in their segments.
     flushed: usize,
     patience: u8,
+    /// The bytes flushed since anyone read here.
+    unread: u32,
     next_capacity: u32,
 }
 
@@ -167,6 +171,16 @@ impl Tail {
         }
     }
 
+    /// Fresh pages cost more than the write itself, and would push out ones that are being read.
+    pub fn is_worth_caching(&self) -> bool {
+        self.unread < MAX_UNREAD_LEN
+    }
+
+    /// Notes a read close behind the tail, which the page cache is serving.
+    pub fn note_reader_nearby(&mut self, bytes_behind: u64) {
+        self.unread = self.unread.min(bytes_behind.try_into().unwrap_or(u32::MAX));
+    }
+
     /// Where the segment files end, if that is before the end of the log.
     pub fn first_unflushed(&self) -> Option<Place> {
         self.runs.get(self.flushed).map(|run| run.place)
@@ -194,6 +208,7 @@ impl Tail {
         let mut unwanted = 0;
         for (at, run) in self.runs.iter_mut().enumerate().skip(self.flushed).take(count) {
             run.unflushed = None;
+            self.unread = self.unread.saturating_add(run.len() as u32);
             if self.patience == 0 || matches!(run.contents, Contents::Sealed(Sealed::Large(_))) {
                 unwanted = at + 1;
             }
@@ -234,7 +249,7 @@ impl Tail {
         if request.offset < self.runs.front().map_or(log_end, |run| run.place.offset) {
             return (request.offset >= request.limit_offset).then_some(read);
         }
-        self.patience = READER_PATIENCE;
+        (self.patience, self.unread) = (READER_PATIENCE, 0);
         let first_run = self.runs.partition_point(|run| run.end() <= request.offset);
         let (mut room, mut upper) = (request.max_bytes, request.offset);
         for run in self.runs.range(first_run..) {

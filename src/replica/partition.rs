@@ -124,12 +124,15 @@ impl Partition {
         if commit.acks == Acks::All && state.is_below_min_isr() {
             return Err(self.not_enough_replicas(state));
         }
-        // Followers sync whatever they fetch, and the watermark waits for the leader's sync too.
-        let sync = commit.acks == Acks::All || state.is_replicated();
+        let sync = commit.acks == Acks::All;
         let epoch = state.assignment.leader_epoch;
         let appended = self.log.append_as_leader(batch, epoch, origin, now_ms, sync)?;
         if state.is_replicated() {
             commit.set_replicated();
+            // Followers sync whatever they fetch, and the watermark waits for the leader's sync too.
+            if !sync {
+                self.log.request_sync();
+            }
         }
         match commit.acks {
             Acks::None => commit.add_finished(Ok(())),

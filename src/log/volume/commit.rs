@@ -18,6 +18,8 @@ use crate::log::partition_log::{Log, State, Status};
 
 /// The most of a group's buffer that is kept for the next group.
 const KEPT_BUFFER_LEN: usize = 4 * MIB;
+/// A group of this size is worth its write, even if it then has to wait for a sync to end.
+const WORTH_WRITING_LEN: usize = MIB / 4;
 
 #[derive(Default)]
 pub struct Queue {
@@ -27,6 +29,7 @@ pub struct Queue {
     arrived: Notify,
     syncer: Notify,
     sync_now: AtomicBool,
+    syncing: AtomicBool,
     /// Everything written before this has been synced by a checkpoint.
     synced_before: Mutex<Option<Instant>>,
 }
@@ -45,6 +48,8 @@ struct Group {
     members: Vec<Member>,
     /// Counting the batches that skip the journal.
     bytes: usize,
+    /// Otherwise it goes on gathering while a sync is under way, which it could not join anyway.
+    urgent: bool,
 }
 
 struct Member {
@@ -75,8 +80,15 @@ impl Queue {
 }
 
 impl State {
-    /// Has the next group make the log `written` up to its end.
-    pub fn enqueue(&mut self, log: &Arc<Log>, entry: Option<JournalEntry<'_>>, bytes: usize) {
+    /// Has the next group make the log `written` up to its end. It is `urgent` if someone waits
+    /// for just that, and not for the sync.
+    pub fn enqueue(
+        &mut self,
+        log: &Arc<Log>,
+        entry: Option<JournalEntry<'_>>,
+        bytes: usize,
+        urgent: bool,
+    ) {
         if self.status == Status::Moving {
             return;
         }
@@ -89,6 +101,10 @@ impl State {
         }
         group.bytes += bytes;
         queue.pending.store(group.bytes, Relaxed);
+        if !group.urgent && (urgent || group.bytes >= WORTH_WRITING_LEN) {
+            group.urgent = true;
+            queue.arrived.notify_one();
+        }
         let slot = group.members.get_mut(self.slot.at).filter(|_| self.slot.group == group.number);
         if let Some(member) = slot.filter(|member| member.journal_id == journal_id) {
             (member.end, member.needs_flush) = (end, needs_flush);
@@ -97,7 +113,7 @@ impl State {
         self.slot = Slot { group: group.number, at: group.members.len() };
         let registered = self.registered;
         group.members.push(Member { log: log.clone(), journal_id, end, registered, needs_flush });
-        if group.members.len() == 1 {
+        if group.members.len() == 1 && !group.urgent {
             queue.arrived.notify_one();
         }
     }
@@ -119,11 +135,14 @@ impl Volume {
         let mut group = Group::default();
         loop {
             self.commit.arrived.notified().await;
+            if self.commit.syncing.load(SeqCst) && !self.commit.group.lock().urgent {
+                continue;
+            }
             // Let every connection that is ready add its appends first.
             tokio::task::yield_now().await;
             {
                 let mut gathered = self.commit.group.lock();
-                group.number = gathered.number + 1;
+                (group.number, group.urgent) = (gathered.number + 1, false);
                 std::mem::swap(&mut group, &mut gathered);
                 self.commit.pending.store(0, Relaxed);
             }
@@ -213,7 +232,13 @@ impl Volume {
                 volume.journal.sync(volume.host.disk())?;
                 sync_files(volume, &logs)
             });
-            match synced.await {
+            self.commit.syncing.store(true, SeqCst);
+            let synced = synced.await;
+            self.commit.syncing.store(false, SeqCst);
+            if !self.commit.group.lock().members.is_empty() {
+                self.commit.arrived.notify_one();
+            }
+            match synced {
                 Ok(()) => break,
                 Err(_) => self.await_retry().await,
             }
