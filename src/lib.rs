@@ -12,6 +12,7 @@ mod coordinator;
 mod error;
 mod group;
 mod host;
+mod import;
 mod log;
 mod metadata;
 mod record;

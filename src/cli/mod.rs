@@ -7,6 +7,7 @@ mod connection;
 mod consume;
 mod group;
 mod health;
+mod import;
 mod local_cluster;
 mod moves;
 mod output;
@@ -48,6 +49,8 @@ enum Command {
     Consume(consume::Consume),
     /// List consumer groups, show their lag, reset or delete them
     Group(group::Group),
+    /// Take over the data of a stopped Apache Kafka
+    Import(import::Import),
     /// Succeed if a broker serves, for a container's health check
     Health(health::Health),
     /// Print a shell's completion script
@@ -77,6 +80,7 @@ impl Command {
             Self::Produce(produce) => block_on(produce.run()),
             Self::Consume(consume) => block_on(consume.run()),
             Self::Group(group) => block_on(group.run()),
+            Self::Import(import) => block_on(import.run()),
             Self::Health(health) => block_on(health.run()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

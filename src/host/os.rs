@@ -123,6 +123,15 @@ mod unix {
         file.read_exact_at(buffer, position)
     }
 
+    /// Takes a shared lock of the kind that Java takes, or fails as [`io::ErrorKind::WouldBlock`].
+    pub fn lock_against_java(path: &Path) -> io::Result<File> {
+        let file = File::open(path)?;
+        match rustix::fs::fcntl_lock(&file, rustix::fs::FlockOperation::NonBlockingLockShared) {
+            Err(rustix::io::Errno::ACCESS) => Err(io::ErrorKind::WouldBlock.into()),
+            locked => Ok(locked.map(|()| file)?),
+        }
+    }
+
     pub fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
         Ok(rustix::io::pwritev(file, parts, position)?)
     }
@@ -163,6 +172,12 @@ mod windows {
             position += read as u64;
         }
         Ok(())
+    }
+
+    pub fn lock_against_java(path: &Path) -> io::Result<File> {
+        let file = File::open(path)?;
+        file.try_lock_shared()?;
+        Ok(file)
     }
 
     pub fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {

@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::host::{Disk, Host, Lock};
 
 const FORMAT_VERSION: &str = "1";
-pub(super) const IDENTITY: &str = "klamm.properties";
+pub const IDENTITY: &str = "klamm.properties";
 const LOCK: &str = ".lock";
 
 pub struct DataDirs {
@@ -126,7 +126,7 @@ fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> Result<()> {
     let remedy = "choose an empty directory with --data-dir or log.dirs";
     ensure!(
         !has("meta.properties"),
-        "the data directory {dir:?} belongs to Apache Kafka; {remedy}"
+        "the data directory {dir:?} belongs to Apache Kafka; copy it with `klamm import`, or {remedy}"
     );
     let harmless =
         |name: &str| name.starts_with(['.']) || name.starts_with(IDENTITY) || name == "lost+found";
@@ -229,7 +229,7 @@ impl Identity {
 }
 
 /// An id as Kafka spells it.
-pub(super) fn encode_id(id: Uuid) -> String {
+pub fn encode_id(id: Uuid) -> String {
     URL_SAFE_NO_PAD.encode(id)
 }
 

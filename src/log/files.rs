@@ -16,6 +16,11 @@ use crate::host::{Disk, Mode};
 pub const PARTITION_METADATA: &str = "partition.metadata";
 pub const EPOCH_CHECKPOINT: &str = "leader-epoch-checkpoint";
 
+/// The contents of [`PARTITION_METADATA`].
+pub fn partition_metadata(topic_id: uuid::Uuid) -> String {
+    format!("version: 0\ntopic_id: {}", super::encode_id(topic_id))
+}
+
 /// While this lives, nobody else cuts, replaces or removes the log's files.
 pub struct Files<'a> {
     pub log: &'a Log,

@@ -4,9 +4,8 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use super::KIB;
-use super::data_dirs::encode_id;
 use super::fault::{At, Fault, Result, allow, unless_deleted};
-use super::files::{EPOCH_CHECKPOINT, Files, PARTITION_METADATA};
+use super::files::{EPOCH_CHECKPOINT, Files, PARTITION_METADATA, partition_metadata};
 use super::open_files::OpenFile;
 use super::partition_log::{Log, State};
 use super::segment::{Indexes, Kind};
@@ -73,7 +72,7 @@ impl Files<'_> {
         let active = plan.segments.last().map(|segment| segment.0);
         if active.is_some() && plan.created.is_none() {
             self.disk().create_dir(&self.dir).at(&self.dir)?;
-            let text = format!("version: 0\ntopic_id: {}", encode_id(self.log.topic_id()));
+            let text = partition_metadata(self.log.topic_id());
             self.export(PARTITION_METADATA, text.as_bytes())?;
         }
         for (base, indexes) in &mut plan.segments {

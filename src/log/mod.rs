@@ -37,7 +37,8 @@ mod truncate;
 mod volume;
 
 pub use append::{Appended, Origin};
-pub use data_dirs::DataDirs;
+pub use data_dirs::{DataDirs, IDENTITY, encode_id};
+pub use files::{PARTITION_METADATA, partition_metadata};
 pub use partition_log::{Log, Observer, Offsets};
 pub use producers::ProducerState;
 pub use read::{AbortedTxn, Read, ReadRequest};

@@ -309,7 +309,7 @@ impl Metadata {
 
 /// Writes the cluster id into the data directories' identity.
 async fn stamp_directories(node: Arc<Node>) {
-    let (dirs, cluster_id) = (node.dirs.clone(), node.machine.image().cluster_id.clone());
+    let (dirs, cluster_id) = (node.dirs.clone(), node.store.cluster_id().unwrap_or_default());
     let stamp = async {
         node.store.flush().await?;
         anyhow::Ok(node.host.blocking(move || dirs.set_cluster_id(&cluster_id)).await?)

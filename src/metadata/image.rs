@@ -25,6 +25,7 @@ pub type Configs = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Image {
+    /// As clients see it. Among themselves the nodes of an imported cluster use a longer one.
     pub cluster_id: Arc<str>,
     /// How many entries of the quorum's log it reflects.
     pub offset: u64,
@@ -60,7 +61,7 @@ pub struct Broker {
     pub min_insync_replicas: Option<i32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub listener: String,
     /// Empty for a lone node that listens on every interface.

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -19,6 +17,7 @@ use super::node::{Node, QUORUM_PATIENCE, millis};
 use super::quorum::Seat;
 use super::{elections, heartbeats, leader};
 use crate::config::{Properties, Voter, split_address};
+use crate::log::encode_id;
 
 /// How long to look for a leader before looking at the voters again.
 const ROUND: Duration = Duration::from_millis(500);
@@ -123,7 +122,7 @@ impl Joining {
         if seats.len() == 1 {
             store.defer();
         }
-        let cluster_id = BASE64_URL_SAFE_NO_PAD.encode(host.uuid());
+        let cluster_id = encode_id(host.uuid());
         // Another founder's first entry may have arrived since the survey.
         if store.adopt(&cluster_id) {
             let ids: Vec<_> = seats.keys().map(|member| member.id).collect();

@@ -30,5 +30,5 @@ pub use image::{
     TRANSACTIONS_TOPIC, Topic, TopicChange, is_internal_topic,
 };
 pub use messages::Progress;
-pub use quorum::Member;
+pub use quorum::{Member, exists_in, seed};
 pub use records::Record;

@@ -77,7 +77,10 @@ impl Node {
             None if settings.is_controller() => store.disown_if_empty(),
             None => {}
             Some(id) if !store.existed() => {
-                bail!("{}: it is missing, though the node is of cluster {id}", unreadable())
+                bail!(
+                    "{}: it is missing, though the node is of cluster {id}. If `klamm import` was interrupted, run it again",
+                    unreadable()
+                )
             }
             Some(id) if !store.adopt(&id) => {
                 bail!("{}: it is not of this node's cluster, {id}", unreadable())

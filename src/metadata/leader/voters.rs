@@ -29,8 +29,8 @@ impl Leader {
         if let Some(seat) = join.seat {
             self.seat(node, join.member, seat).await?;
         }
-        let image = node.machine.image();
-        Ok(Admission::Admitted { cluster_id: image.cluster_id.to_string(), offset: image.offset })
+        let cluster_id = node.store.cluster_id().unwrap_or_default();
+        Ok(Admission::Admitted { cluster_id, offset: node.machine.image().offset })
     }
 
     async fn seat(&self, node: &Node, member: Member, mut seat: Seat) -> Result<(), Fault> {

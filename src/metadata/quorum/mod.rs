@@ -6,6 +6,7 @@
 mod file;
 mod machine;
 mod network;
+mod seed;
 mod store;
 
 use std::collections::BTreeSet;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use self::machine::{Listener, Machine};
+pub use self::seed::{exists_in, seed};
 pub use self::store::{Snapshot, Store};
 use super::image::Endpoint;
 use super::peers::Peers;

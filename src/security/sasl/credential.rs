@@ -82,6 +82,16 @@ impl ScramCredential {
             server_key: mechanism.hmac(salted_password, b"Server Key"),
         }
     }
+
+    /// A credential as another broker has stored it.
+    pub fn from_keys(salt: &[u8], stored_key: &[u8], server_key: &[u8], iterations: u32) -> Self {
+        Self {
+            iterations,
+            salt: salt.into(),
+            stored_key: stored_key.into(),
+            server_key: server_key.into(),
+        }
+    }
 }
 
 /// Metadata records get logged, so this leaves the keys out.

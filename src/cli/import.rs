@@ -1,0 +1,93 @@
+//! `klamm import`: takes over a stopped Kafka's data.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::output::{self, counted};
+use crate::import::{Destination, Found, Plan, Source};
+
+#[derive(Args)]
+pub struct Import {
+    /// The log.dirs, and any metadata.log.dir, of every node of one stopped cluster
+    #[arg(value_name = "KAFKA_LOG_DIR", required = true)]
+    sources: Vec<PathBuf>,
+    /// Where to store: an empty directory, or that of an interrupted import
+    #[arg(long, value_name = "DIR", default_value = "./klamm-data")]
+    data_dir: PathBuf,
+    /// The node.id that the directory will be served with
+    #[arg(long, value_name = "ID", default_value_t = 1)]
+    node_id: i32,
+    /// Check everything and say what would be left behind, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Import even if records or ACLs would be lost
+    #[arg(long)]
+    accept_losses: bool,
+}
+
+impl Import {
+    pub async fn run(self) -> Result<()> {
+        let (dir, source) = (&self.data_dir, Source::open(&self.sources)?);
+        let destination = Destination::new(dir, self.node_id)?;
+        if destination.inspect(&source)? == Found::Imported {
+            return say(format!(
+                "{dir:?} holds a finished import of this cluster. Nothing was changed."
+            ));
+        }
+        let plan = Plan::make(&source, self.node_id, &mut meter("Checking"))?;
+        let (topics, security) = (plan.image.topics(), &plan.image.security);
+        let partitions: Vec<_> = topics.map(|topic| topic.partitions.len()).collect();
+        say(format!(
+            "Cluster {}: {}, {}, {}, {}, {}, {}",
+            source.cluster_id,
+            counted(partitions.len(), "topic"),
+            counted(partitions.iter().sum::<usize>(), "partition"),
+            mebibytes(plan.bytes()),
+            counted(plan.acls, "ACL"),
+            counted(security.credentials.len(), "SCRAM credential"),
+            counted(security.quotas.len(), "quota"),
+        ))?;
+        plan.omissions.iter().try_for_each(|what| say(format!("Not carried over: {what}")))?;
+        plan.losses.iter().try_for_each(|what| say(format!("Lost: {what}")))?;
+        ensure!(
+            plan.losses.is_empty() || self.accept_losses,
+            "nothing was written, because of what would be lost; add the missing directories, or pass --accept-losses"
+        );
+        if self.dry_run {
+            return Ok(());
+        }
+        destination.write(&source, &plan, &mut meter("Copying")).await?;
+        if plan.acls > 0 {
+            say("The ACLs apply only once authorizer.class.name is set, as in Kafka.".to_owned())?;
+        }
+        let node = if self.node_id == 1 {
+            String::new()
+        } else {
+            format!(" --override node.id={}", self.node_id)
+        };
+        say(format!("Imported. Start it with: klamm serve --data-dir {}{node}", dir.display()))
+    }
+}
+
+fn say(line: String) -> Result<()> {
+    output::write(format!("{line}\n").as_bytes())
+}
+
+/// Reports on standard error every second, and at the end.
+fn meter(phase: &str) -> impl FnMut(u64, u64) {
+    let (mut shown_at, mut shown) = (Instant::now(), 0);
+    move |done, total| {
+        if done > shown && (done == total || shown_at.elapsed() >= Duration::from_secs(1)) {
+            (shown_at, shown) = (Instant::now(), done);
+            _ = writeln!(io::stderr(), "{phase}: {}% of {}", done * 100 / total, mebibytes(total));
+        }
+    }
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
