@@ -10,8 +10,10 @@ use super::index::Abort;
 use crate::error::{ApiError, ErrorCode};
 use crate::record::{ControlType, Header, Marker, NO_SEQUENCE, sequence_after};
 
-/// Clients keep at most this many batches in flight, so no older one is retried.
+/// Clients keep at most this many batches in flight to one broker.
 const REMEMBERED_BATCHES: usize = 5;
+/// Enough for several changes of leader within one request timeout.
+const STRANDED_BATCHES: usize = 4 * REMEMBERED_BATCHES;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Producers {
@@ -30,6 +32,12 @@ pub struct Producer {
     pub txn_first_offset: Option<i64>,
     /// The latest batches of this epoch, oldest first.
     pub batches: SmallVec<[Sent; REMEMBERED_BATCHES]>,
+    /// Of the latest batch, or -1 if a snapshot gave that batch.
+    leader_epoch: i32,
+    /// The last batches that earlier leaders took. A client may still wait for a cut-off leader's
+    /// answer to them while it sends any number of later ones to the new leader, and only then
+    /// retry them. Kafka refuses those retries for ever.
+    stranded: Vec<Sent>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -90,9 +98,11 @@ impl Producers {
         if producer.epoch != batch.producer_epoch() {
             producer.epoch = batch.producer_epoch();
             producer.batches.clear();
+            producer.stranded.clear();
         }
         producer.last_timestamp = batch.max_timestamp();
         let Some(marker) = marker else {
+            producer.update_stranded(batch);
             producer.remember(Sent {
                 last_sequence: batch.last_sequence(),
                 offset_delta: batch.last_offset_delta(),
@@ -186,6 +196,8 @@ impl Producer {
             last_timestamp: -1,
             txn_first_offset: None,
             batches: SmallVec::new(),
+            leader_epoch: -1,
+            stranded: Vec::new(),
         })
     }
 
@@ -196,14 +208,27 @@ impl Producer {
         self.batches.push(batch);
     }
 
+    fn update_stranded(&mut self, next: &Header<'_>) {
+        // Sequences wrap, so forget a range well before it comes round again.
+        let age = |sent: &Sent| next.last_sequence().wrapping_sub(sent.last_sequence) & i32::MAX;
+        if self.stranded.first().is_some_and(|oldest| age(oldest) > i32::MAX / 2) {
+            self.stranded.clear();
+        }
+        if self.leader_epoch != next.partition_leader_epoch() {
+            self.leader_epoch = next.partition_leader_epoch();
+            self.stranded.extend_from_slice(&self.batches);
+            self.stranded.drain(..self.stranded.len().saturating_sub(STRANDED_BATCHES));
+        }
+    }
+
     fn last_sequence(&self) -> i32 {
         self.batches.last().map_or(NO_SEQUENCE, |sent| sent.last_sequence)
     }
 
     fn original_of(&self, batch: &Header<'_>) -> Option<Sent> {
         let range = (batch.last_sequence(), batch.last_offset_delta());
-        let sent =
-            self.batches.iter().find(|sent| (sent.last_sequence, sent.offset_delta) == range);
+        let mut known = self.batches.iter().chain(&self.stranded);
+        let sent = known.find(|sent| (sent.last_sequence, sent.offset_delta) == range);
         sent.copied().filter(|_| self.epoch == batch.producer_epoch())
     }
 

@@ -119,7 +119,8 @@ class Session(ExitStack):
     def topic(self, short: str, partitions: int = 1, configs: Mapping[str, object] | None = None) -> str:
         """Creates a topic that keeps its records for ever, unrecorded, and returns its name."""
         name = self.name(short)
-        settings = {"retention.ms": -1, **(configs or {})}
+        # Where a segment ends, a fetch may end too. The old timestamps must not roll one.
+        settings = {"retention.ms": -1, "segment.ms": 2**62, **(configs or {})}
         entries = [{"Name": key, "Value": str(value)} for key, value in settings.items()]
         topic = {"Name": name, "NumPartitions": partitions, "ReplicationFactor": 1, "Configs": entries}
         (created,) = self._connection.call("CreateTopics", 7, Topics=[topic])["Topics"]

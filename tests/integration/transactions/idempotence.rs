@@ -58,6 +58,22 @@ fn a_retry_of_the_last_five_batches_gets_its_offset_even_after_a_crash() {
 }
 
 #[test]
+fn a_batch_sent_to_an_earlier_leader_is_recognized_after_many_later_ones() {
+    let (mut cluster, mut client) = start(&[]);
+    let id = new_producer(&mut client, 5);
+    assert_eq!(write(&mut client, id, 0, 0), Ok(0));
+    // A restarted leader begins a new leader epoch.
+    cluster.kill(1);
+    cluster.restart(1).unwrap();
+    let mut client = Client::connect(cluster.address(1)).leader("t", 0);
+    for sequence in (2..40).step_by(2) {
+        assert_eq!(write(&mut client, id, 0, sequence), Ok(sequence.into()));
+    }
+    assert_eq!(write(&mut client, id, 0, 0), Ok(0));
+    assert_eq!(write(&mut client, id, 0, 40), Ok(40));
+}
+
+#[test]
 fn an_unknown_producer_starts_anywhere_and_a_new_epoch_at_zero() {
     let (_cluster, mut client) = start(&[]);
     let id = new_producer(&mut client, 5);
