@@ -20,6 +20,7 @@ const CHECK_IN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Consume {
+    /// The topics to read
     #[arg(required = true, value_name = "TOPIC")]
     topics: Vec<String>,
     #[arg(long, value_name = "POSITION", default_value = "start", allow_hyphen_values = true,

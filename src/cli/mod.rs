@@ -19,6 +19,7 @@ mod signals;
 mod topic;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -38,7 +39,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node
-    Serve(serve::Serve),
+    Serve {
+        /// A server.properties with Kafka's keys. KAFKA_* environment variables override it
+        #[arg(value_name = "SERVER_PROPERTIES")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        options: serve::Serve,
+    },
     /// Run a cluster on this machine, or inspect, drain or balance any cluster
     Cluster(cluster::Cluster),
     /// Create, list, describe, alter or delete topics
@@ -60,7 +67,7 @@ enum Command {
 /// Runs the program with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    match cli.command.unwrap_or(Command::Serve(cli.serve)).run() {
+    match cli.command.unwrap_or(Command::Serve { file: None, options: cli.serve }).run() {
         Ok(code) => code,
         // The reader has what it wanted, as with `klamm consume t | head`.
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
@@ -74,7 +81,7 @@ pub fn main() -> ExitCode {
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Serve(serve) => return serve.run(),
+            Self::Serve { file, options } => return options.run(file.as_deref()),
             Self::Cluster(cluster) => block_on(cluster.run()),
             Self::Topic(topic) => block_on(topic.run()),
             Self::Produce(produce) => block_on(produce.run()),

@@ -18,6 +18,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Args)]
 pub struct Produce {
+    /// The topic to write to, which is created if the broker allows that
     topic: String,
     /// Each line is a key, the separator and a value
     #[arg(short = 'K', long, conflicts_with_all = ["key", "json"])]

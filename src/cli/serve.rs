@@ -1,7 +1,7 @@
 //! `klamm serve`: one node, in the foreground.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -18,10 +18,8 @@ use crate::config::{self, Config, Properties, join_address};
 pub const READY: &str = "Ready";
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Serve {
-    /// A server.properties with Kafka's keys. KAFKA_* environment variables override it
-    #[arg(value_name = "SERVER_PROPERTIES")]
-    file: Option<PathBuf>,
     /// A setting that overrides the file and the environment. May be repeated
     #[arg(long = "override", value_name = "KEY=VALUE", value_parser = key_value)]
     overrides: Vec<(String, String)>,
@@ -32,7 +30,7 @@ pub struct Serve {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
     /// How to write the log, which goes to standard error
-    #[arg(long, value_enum, default_value = "plain")]
+    #[arg(long, value_name = "FORMAT", value_enum, default_value = "plain")]
     log_format: LogFormat,
     /// The least severe messages to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
@@ -49,9 +47,9 @@ enum LogFormat {
 }
 
 impl Serve {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self, file: Option<&Path>) -> Result<ExitCode> {
         self.start_logging();
-        match (self.serve(), self.log_format) {
+        match (self.serve(file), self.log_format) {
             (Err(error), LogFormat::Json) => {
                 tracing::error!("{error:#}");
                 Ok(ExitCode::FAILURE)
@@ -60,9 +58,9 @@ impl Serve {
         }
     }
 
-    fn serve(&self) -> Result<()> {
+    fn serve(&self, file: Option<&Path>) -> Result<()> {
         let started = Instant::now();
-        let config = Config::new(self.settings()?)?;
+        let config = Config::new(self.settings(file)?)?;
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
         let runtime = runtime()?;
@@ -96,8 +94,8 @@ impl Serve {
     }
 
     /// The file, then the environment, then the options: each overrides those before it.
-    fn settings(&self) -> Result<Properties> {
-        let file = self.file.as_deref().map(config::read_properties).transpose()?;
+    fn settings(&self, file: Option<&Path>) -> Result<Properties> {
+        let file = file.map(config::read_properties).transpose()?;
         let mut settings = file.unwrap_or_default();
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))

@@ -309,3 +309,9 @@ fn completions_know_the_commands() {
         run(&mut command(&["completions", "bash"]), b"").unwrap().contains("--replication-factor")
     );
 }
+
+#[test]
+fn a_misspelt_command_gets_a_suggestion() {
+    let (code, error) = run(&mut command(&["topics", "list"]), b"").unwrap_err();
+    assert!(code == 2 && error.contains("'topic'"), "{error}");
+}
