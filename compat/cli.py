@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import security
-from checks import connect, differential, faults, operations, streams, suites, tools, walkthrough
+from checks import connect, differential, faults, operations, package, streams, suites, tools, walkthrough
 from harness import install
 from harness.run import Run, Tally, describe
 
@@ -30,6 +30,8 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "connect": connect.check,
     "faults": faults.processes,
     "network-partition": faults.network_partition,
+    "package": package.from_archive,
+    "install-git": package.from_git,
 }
 GROUPS = {"quick": ["walkthrough", "walkthrough-cluster", "tools", "operations"], "all": list(CHECKS)}
 

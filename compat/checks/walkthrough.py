@@ -35,8 +35,8 @@ class Shown(NamedTuple):
     timestamp: int
 
 
-def one_node(run: Run) -> None:
-    _walk(Walk(Cluster(run, 1)))
+def one_node(run: Run, binary: Path | None = None) -> None:
+    _walk(Walk(Cluster(run, 1, binary=binary)))
 
 
 def three_nodes(run: Run) -> None:

@@ -100,8 +100,9 @@ class Cluster:
         log_dirs: int = 1,
         dynamic_quorum: bool = False,
         network: Network | None = None,
+        binary: Path | None = None,
     ) -> None:
-        self.run, self.target = run, target or run.target
+        self.run, self.target, self._binary = run, target or run.target, binary
         self._settings, self._network, self._log_dirs = settings or {}, network, log_dirs
         self._cluster_id = _kafka_uuid()
         self._processes: list[Process] = []
@@ -249,7 +250,7 @@ class Cluster:
 
     def _command(self, node: Node) -> list[object]:
         if self.target == "klamm":
-            return [install.klamm(), "serve", node.properties]
+            return [self._binary or install.klamm(), "serve", node.properties]
         scripts = install.kafka() / "bin"
         if not node.folder.exists():
             options = ["-t", self._cluster_id, "-c", node.properties, *self._format_options]
