@@ -47,8 +47,7 @@ impl Position {
     }
 
     fn is_committed(&self) -> bool {
-        // In this order: a former leader's watermark may cover other records at these offsets.
-        self.partition.log().high_watermark() >= self.end_offset && self.is_leader()
+        self.partition.is_committed(self.end_offset, self.leader_epoch)
     }
 
     pub(super) fn is_leader(&self) -> bool {

@@ -151,6 +151,12 @@ impl Log {
         }
     }
 
+    /// Whether it is offline for damage of its own, on a volume that works.
+    pub fn is_damaged(&self) -> bool {
+        let state = self.state.lock();
+        state.summary.damage.is_some() && state.check_files().is_ok()
+    }
+
     /// Where recovery left the log, if records that had been served from there on may be gone.
     pub fn lost_from(&self) -> Option<i64> {
         self.state.lock().lost_from

@@ -210,10 +210,19 @@ impl Replicas {
                 existing.inspect(|partition| self.delete(partition));
                 return None;
             }
-            let partition = existing.cloned().unwrap_or_else(|| {
+            let create = || {
                 let log = self.shared.store.log(&topic.name, topic.id, index, config.clone());
                 Partition::new(self.shared.clone(), topic, index, log, config.clone())
-            });
+            };
+            let mut partition = existing.cloned().unwrap_or_else(create);
+            if partition.can_be_refilled(assignment) {
+                tracing::warn!(
+                    "Refilling {}-{index} from its leader, as its log here is damaged",
+                    topic.name
+                );
+                self.delete(&partition);
+                partition = create();
+            }
             if let Some(change) = partition.assign(assignment, &config) {
                 self.fetchers.apply(&self.shared, &partition, change);
             }

@@ -97,6 +97,9 @@ impl Partition {
             state: Mutex::new(state),
         });
         partition.log.set_observer(partition.this.clone());
+        if partition.log.failure().is_some() {
+            partition.state.lock().role = Role::Offline;
+        }
         partition
     }
 
@@ -142,22 +145,10 @@ impl Partition {
         Ok(appended)
     }
 
-    /// Appends a coordinator's batch. The future resolves once it is synced on the whole ISR.
-    pub fn append_committed(
-        &self,
-        batch: &Bytes,
-        leader_epoch: Option<i32>,
-    ) -> Result<(Appended, impl Future<Output = Result<(), ErrorCode>> + Send + use<>), ApiError>
-    {
-        let commit = Commit::new(Acks::All);
-        let appended = self.append(
-            batch,
-            Origin::Coordinator,
-            leader_epoch,
-            self.shared.host.now_ms(),
-            &commit,
-        )?;
-        Ok((appended, outcome(commit)))
+    /// Whether [`Partition::committed`] would succeed at once.
+    pub fn is_committed(&self, end_offset: i64, leader_epoch: i32) -> bool {
+        let state = self.state.lock();
+        state.check_leads(Some(leader_epoch)).is_ok() && state.committed() >= end_offset
     }
 
     /// Resolves once everything below `end_offset` is synced on the whole ISR.
@@ -180,7 +171,10 @@ impl Partition {
                 state.await_commit(&commit, end_offset);
             }
         }
-        outcome(commit)
+        async move {
+            commit.wait().await;
+            commit.result(0)
+        }
     }
 
     /// Visits the batches from `from` up to `to`, for a coordinator's replay.
@@ -284,6 +278,13 @@ impl Partition {
         SourceChange { old: self.source(&state.assignment), new: None }
     }
 
+    /// Whether its log is damaged, and others are known to hold all that it was trusted with.
+    pub(super) fn can_be_refilled(&self, assignment: &metadata::Partition) -> bool {
+        let id = self.shared.node_id;
+        let trusted = assignment.isr.contains(&id) || assignment.elr.contains(&id);
+        !trusted && self.source(assignment).is_some() && self.log.is_damaged()
+    }
+
     fn source(&self, assignment: &metadata::Partition) -> Option<i32> {
         assignment.leader.filter(|&leader| leader != self.shared.node_id)
     }
@@ -371,11 +372,6 @@ impl Partition {
         );
         ApiError::new(ErrorCode::NotEnoughReplicas, message)
     }
-}
-
-async fn outcome(commit: Commit) -> Result<(), ErrorCode> {
-    commit.wait().await;
-    commit.result(0)
 }
 
 impl Observer for Partition {

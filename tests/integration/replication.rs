@@ -184,3 +184,18 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack() {
         ResponseError::NotLeaderOrFollower.code()
     );
 }
+
+#[test]
+fn a_damaged_replica_is_refilled_from_the_leader() {
+    let mut setup = Setup::new(Cluster::builder(), &[]);
+    let damaged = setup.replicas[0];
+    for value in ["a", "b", "c"] {
+        setup.node(damaged).produce("t", 0, Batch::of(&[value]));
+    }
+    setup.cluster.stop(damaged).unwrap();
+    let segment = setup.cluster.data_dir(damaged).join("t-0/00000000000000000000.log");
+    std::fs::File::options().write(true).open(segment).unwrap().set_len(100).unwrap();
+    setup.cluster.restart(damaged).unwrap();
+    assert_eq!(setup.values_on(damaged, 3), ["a", "b", "c"]);
+    setup.wait_for_isr(3);
+}
