@@ -15,7 +15,9 @@ use crate::config::Config;
 use crate::host::{Disk, Host, Lock};
 
 const FORMAT_VERSION: &str = "1";
-pub const IDENTITY: &str = "klamm.properties";
+/// Kafka's tools read this file too. Ours differs from Kafka's by [`FORMAT_KEY`].
+pub const IDENTITY: &str = "meta.properties";
+const FORMAT_KEY: &str = "klamm.format";
 const LOCK: &str = ".lock";
 
 pub struct DataDirs {
@@ -116,18 +118,16 @@ pub(super) fn lock(disk: &dyn Disk, dir: &Path) -> Result<Lock> {
     })
 }
 
-fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> Result<()> {
+pub(super) fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> Result<()> {
     let entries =
         disk.list(dir).with_context(|| format!("cannot list the data directory {dir:?}"))?;
-    let has = |name| entries.iter().any(|entry| entry.name == name);
-    if has(IDENTITY) {
+    let remedy = "choose an empty directory with --data-dir or log.dirs";
+    if entries.iter().any(|entry| entry.name == IDENTITY) {
+        let text = disk.read(&dir.join(IDENTITY)).with_context(|| format!("cannot read {IDENTITY} in {dir:?}"))?;
+        let is_ours = String::from_utf8_lossy(&text).contains(FORMAT_KEY);
+        ensure!(is_ours, "the data directory {dir:?} belongs to Apache Kafka; copy it with `klamm import`, or {remedy}");
         return Ok(());
     }
-    let remedy = "choose an empty directory with --data-dir or log.dirs";
-    ensure!(
-        !has("meta.properties"),
-        "the data directory {dir:?} belongs to Apache Kafka; copy it with `klamm import`, or {remedy}"
-    );
     let harmless =
         |name: &str| name.starts_with(['.']) || name.starts_with(IDENTITY) || name == "lost+found";
     match entries.iter().find(|entry| !harmless(&entry.name)) {
@@ -191,7 +191,7 @@ impl Identity {
         };
         let text = String::from_utf8_lossy(&text);
         let values: BTreeMap<_, _> = text.lines().filter_map(|line| line.split_once('=')).collect();
-        if let Some(version) = values.get("format.version").filter(|v| **v != FORMAT_VERSION) {
+        if let Some(version) = values.get(FORMAT_KEY).filter(|v| **v != FORMAT_VERSION) {
             bail!(
                 "the data directory {dir:?} has format {version:?}, and this Klamm reads format {FORMAT_VERSION}; run the release that wrote it"
             );
@@ -209,7 +209,7 @@ impl Identity {
 
     fn write(&self, disk: &dyn Disk, dir: &Path, is_new: bool) -> Result<()> {
         let mut text = format!(
-            "format.version={FORMAT_VERSION}\nnode.id={}\ndirectory.id={}\ndirectory.count={}\n",
+            "version=1\n{FORMAT_KEY}={FORMAT_VERSION}\nnode.id={}\ndirectory.id={}\ndirectory.count={}\n",
             self.node_id,
             encode_id(self.directory_id),
             self.count

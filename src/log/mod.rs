@@ -11,6 +11,7 @@
 //! held across a disk call.
 
 mod append;
+mod check;
 mod cleaner;
 mod data_dirs;
 mod epochs;
@@ -37,6 +38,7 @@ mod truncate;
 mod volume;
 
 pub use append::{Appended, Origin};
+pub use check::check;
 pub use data_dirs::{DataDirs, IDENTITY, encode_id};
 pub use files::{PARTITION_METADATA, partition_metadata};
 pub use partition_log::{Log, Observer, Offsets};

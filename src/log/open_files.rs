@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{ErrorKind, IoSlice};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::MIB;
 use super::fault::{At, Fault, Result, lacks_descriptors};
 use crate::host::{Disk, File, Mode};
 
@@ -51,12 +53,16 @@ impl OpenFile {
     }
 
     /// Copies the bytes in `range` to the same place in `target`, which may be this file.
-    pub fn copy_to(&self, target: &Self, range: std::ops::Range<u64>) -> Result<()> {
+    pub fn copy_to(&self, target: &Self, range: Range<u64>) -> Result<()> {
+        self.copy(range.clone(), target, range.start)
+    }
+
+    pub fn copy(&self, range: Range<u64>, target: &Self, to: u64) -> Result<()> {
         let mut buffer = Vec::new();
-        for position in range.clone().step_by(super::MIB) {
-            buffer.resize((range.end - position).min(super::MIB as u64) as usize, 0);
+        for position in range.clone().step_by(MIB) {
+            buffer.resize((range.end - position).min(MIB as u64) as usize, 0);
             self.read_at(&mut buffer, position)?;
-            target.write_at(&buffer, position)?;
+            target.write_at(&buffer, to + position - range.start)?;
         }
         Ok(())
     }

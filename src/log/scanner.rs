@@ -29,6 +29,10 @@ impl<'f> Scanner<'f> {
         self.rest.start
     }
 
+    pub fn seek(&mut self, position: u64) {
+        self.rest.start = position;
+    }
+
     /// The next batch's position and header. Its records are not read.
     pub fn next_header(&mut self) -> Result<Option<(u64, Header<'_>)>> {
         let (position, Some(len)) = (self.position(), self.next_len()?) else { return Ok(None) };
@@ -55,7 +59,7 @@ impl<'f> Scanner<'f> {
                 visit(&header, None);
                 continue;
             }
-            self.rest.start = position;
+            self.seek(position);
             if let Some((_, batch)) = self.next_batch()? {
                 visit(&batch, batch.marker());
             }
