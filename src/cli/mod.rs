@@ -2,6 +2,7 @@
 //!
 //! It exits with 0 on success, 1 on a failure and 2 on a mistake in the arguments.
 
+mod check;
 mod cluster;
 mod connection;
 mod consume;
@@ -60,6 +61,8 @@ enum Command {
     Import(import::Import),
     /// Succeed if a broker serves, for a container's health check
     Health(health::Health),
+    /// Verify or repair the data directory of a stopped node
+    Check(check::Check),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -89,6 +92,7 @@ impl Command {
             Self::Group(group) => block_on(group.run()),
             Self::Import(import) => block_on(import.run()),
             Self::Health(health) => block_on(health.run()),
+            Self::Check(check) => check.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "klamm", &mut script);

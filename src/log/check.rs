@@ -62,13 +62,17 @@ impl Checker<'_> {
         };
         let mut shared = None;
         if let Some(session) = contents.session.take()
-            && let Err(fault) = JournalFiles::replay(self.disk, self.dir, session.generation, |_, _| Ok(()))
+            && let Err(fault) =
+                JournalFiles::replay(self.disk, self.dir, session.generation, |_, _| Ok(()))
         {
             shared = Some(self.note(fault)?);
         }
         let entries = self.disk.list(self.dir).at(self.dir)?;
         let named = |suffix| -> BTreeMap<u64, &str> {
-            entries.iter().filter_map(|entry| Some((id_in(&entry.name, suffix)?, &*entry.name))).collect()
+            entries
+                .iter()
+                .filter_map(|entry| Some((id_in(&entry.name, suffix)?, &*entry.name)))
+                .collect()
         };
         let (deleted, arriving) = (named(DELETE_SUFFIX), named(FUTURE_SUFFIX));
         for stored in contents.into_logs(self.dir) {
@@ -98,10 +102,14 @@ impl Checker<'_> {
         let mut sound = true;
         for (at, segment) in summary.segments.iter().enumerate().filter(|(_, s)| s.size > 0) {
             let path = |kind: Kind| dir.join(kind.file_name(segment.base));
-            let open = |kind| allow(OpenFile::open(self.disk, path(kind), Mode::Existing), Fault::is_not_found);
+            let open = |kind| {
+                allow(OpenFile::open(self.disk, path(kind), Mode::Existing), Fault::is_not_found)
+            };
             let cleaned = segment.rewrite.map(Kind::Cleaned).map(open).transpose()?.flatten();
             let verified = match cleaned.or(open(Kind::Log)?) {
-                Some(file) => self.verify_segment(&file, segment.size, segment.base, summary.segment_end(at)),
+                Some(file) => {
+                    self.verify_segment(&file, segment.size, segment.base, summary.segment_end(at))
+                }
                 None => Err(Fault::damaged(&path(Kind::Log), 0, "it is missing")),
             };
             if let Err(fault) = verified {
@@ -117,18 +125,23 @@ impl Checker<'_> {
         let mut next = base;
         let after = |next: i64, reason: &dyn fmt::Display| format!("{reason} (offset {next})");
         loop {
+            let position = scanner.position();
             match scanner.next_batch() {
                 Ok(Some((_, batch))) if (next..end).contains(&batch.last_offset()) => {
                     next = batch.next_offset();
                     self.report.batches += 1;
                 }
-                Ok(Some((position, _))) => {
-                    return Err(Fault::damaged(&file.path, position, after(next, &"offsets are out of order")));
+                Ok(Some(_)) => {
+                    return Err(Fault::damaged(
+                        &file.path,
+                        position,
+                        after(next, &"offsets are out of order"),
+                    ));
                 }
-                Ok(None) if scanner.position() == size => return Ok(()),
+                Ok(None) if position == size => return Ok(()),
                 Ok(None) => {
                     let reason = after(next, &format!("it had {size} bytes"));
-                    return Err(Fault::damaged(&file.path, scanner.position(), reason));
+                    return Err(Fault::damaged(&file.path, position, reason));
                 }
                 Err(Fault::Damaged { path, position, reason }) => {
                     return Err(Fault::Damaged { path, position, reason: after(next, &reason) });
@@ -144,7 +157,8 @@ impl Checker<'_> {
         }
         let config = Config::default();
         let defaults = Arc::new(config.topic(&BTreeMap::new()));
-        let volume = recover(host, &LiveConfig::new(config), &defaults, self.dir.to_owned())?.volume;
+        let volume =
+            recover(host, &LiveConfig::new(config), &defaults, self.dir.to_owned())?.volume;
         let repaired = self.repair_logs(&volume);
         volume.release();
         repaired
@@ -154,16 +168,21 @@ impl Checker<'_> {
         let file = OpenFile::open(self.disk, path.to_owned(), Mode::Existing)?;
         let kept = self.keep(&file)?;
         if !path.ends_with(Catalog::FILE_NAME) {
-            self.report.repairs.push(format!("cut {path:?} at byte {position}; it is kept as {kept:?}"));
+            self.report
+                .repairs
+                .push(format!("cut {path:?} at byte {position}; it is kept as {kept:?}"));
             file.set_size(position)?;
             return file.sync();
         }
         // Without the catalog, nothing tells whose the journal's entries are.
         for generation in 0..2 {
-            let journal = OpenFile::open(self.disk, JournalFiles::path(self.dir, generation), Mode::Existing);
+            let journal =
+                OpenFile::open(self.disk, JournalFiles::path(self.dir, generation), Mode::Existing);
             allow(journal, Fault::is_not_found)?.map(|journal| self.keep(&journal)).transpose()?;
         }
-        self.report.repairs.push(format!("rebuilt {path:?} from the segments; it is kept as {kept:?}"));
+        self.report
+            .repairs
+            .push(format!("rebuilt {path:?} from the segments; it is kept as {kept:?}"));
         self.disk.remove_file(path).at(path)
     }
 
@@ -215,8 +234,13 @@ impl Checker<'_> {
         let (mut valid, mut next) = (Vec::<std::ops::Range<u64>>::new(), base);
         while scanner.position() < size {
             let position = scanner.position();
-            match allow(scanner.next_batch(), |fault| matches!(fault, Fault::Damaged { .. }))?.flatten() {
-                Some((_, batch)) if (batch.base_offset() >= next || position == 0) && (next..end).contains(&batch.last_offset()) => {
+            match allow(scanner.next_batch(), |fault| matches!(fault, Fault::Damaged { .. }))?
+                .flatten()
+            {
+                Some((_, batch))
+                    if (batch.base_offset() >= next || position == 0)
+                        && (next..end).contains(&batch.last_offset()) =>
+                {
                     next = batch.next_offset();
                     let after = position + batch.len() as u64;
                     match valid.last_mut().filter(|range| range.end == position) {
@@ -239,7 +263,10 @@ impl Checker<'_> {
             output.set_size(position)?;
             output.sync()?;
             files.rename(base, Kind::Cleaned(0), Kind::Log)?;
-            self.report.repairs.push(format!("removed {removed} bytes from {:?}; it is kept as {kept:?}", file.path));
+            self.report.repairs.push(format!(
+                "removed {removed} bytes from {:?}; it is kept as {kept:?}",
+                file.path
+            ));
         }
         Ok(next)
     }

@@ -123,7 +123,9 @@ pub(super) fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> Result<()> {
         disk.list(dir).with_context(|| format!("cannot list the data directory {dir:?}"))?;
     let remedy = "choose an empty directory with --data-dir or log.dirs";
     if entries.iter().any(|entry| entry.name == IDENTITY) {
-        let text = disk.read(&dir.join(IDENTITY)).with_context(|| format!("cannot read {IDENTITY} in {dir:?}"))?;
+        let text = disk
+            .read(&dir.join(IDENTITY))
+            .with_context(|| format!("cannot read {IDENTITY} in {dir:?}"))?;
         let is_ours = String::from_utf8_lossy(&text).contains(FORMAT_KEY);
         ensure!(is_ours, "the data directory {dir:?} belongs to Apache Kafka; copy it with `klamm import`, or {remedy}");
         return Ok(());

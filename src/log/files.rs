@@ -33,6 +33,11 @@ pub struct Files<'a> {
 impl Log {
     pub(super) fn files(&self) -> Result<Files<'_>> {
         self.register()?;
+        self.files_to_read()
+    }
+
+    /// A log that the catalog does not have yet is all in memory, so a reader opens nothing.
+    pub(super) fn files_to_read(&self) -> Result<Files<'_>> {
         Files::new(self, Some(self.layout.read()), None)
     }
 

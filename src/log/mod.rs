@@ -34,6 +34,8 @@ mod snapshot;
 mod store;
 mod summary;
 mod tail;
+#[cfg(test)]
+mod tests;
 mod truncate;
 mod volume;
 

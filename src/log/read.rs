@@ -70,7 +70,7 @@ impl Log {
 
     /// Blocks. It stops at the end of a segment, so it may return less than there is.
     pub fn read(&self, mut request: ReadRequest) -> Result<Read, ApiError> {
-        let files = self.files()?;
+        let files = self.files_to_read()?;
         loop {
             if let Some(read) = self.read_cached(request) {
                 return read;

@@ -89,6 +89,13 @@ pub fn recover(
     volume.set_unreported_loss(lost);
     for log in &logs {
         let mut state = log.state.lock();
+        let start = state.summary.start;
+        if state.summary.end < start {
+            // Its start was made durable, but the records up to there were not.
+            state.tail.drop_segments_before(start);
+            state.summary.trim(start, start);
+            state.list(log, List::Changed);
+        }
         let end = state.summary.end;
         state.lost_from = (lost || state.lost_from.is_some()).then_some(end);
         (state.written, state.synced, state.sync_wanted) = (end, end, end);
@@ -171,10 +178,6 @@ fn reconcile(log: &Arc<Log>, has_dir: bool) -> Result<()> {
     if let Some(damage) = &summary.damage {
         tracing::error!("{damage}");
     } else {
-        if summary.end < summary.start {
-            // Its start was made durable, but the records up to there were not.
-            summary.trim(summary.start, summary.start);
-        }
         files.remove_strays(&summary, &found)?;
     }
     let changed = cut || newly_damaged || before != (summary.end, summary.segments.len());
@@ -235,7 +238,7 @@ pub fn rebuild(log: &Arc<Log>) -> Result<()> {
     note_damage(&mut summary, adopted.map(drop))?;
     summary.damage.iter().for_each(|damage| tracing::error!("{damage}"));
     let mut state = log.state.lock();
-    summary.moves = state.summary.moves;
+    summary.placement = state.summary.placement;
     (state.summary, state.created, state.files_synced) = (summary, None, -1);
     state.list(log, List::Changed);
     Ok(())

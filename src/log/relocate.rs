@@ -1,12 +1,13 @@
 //! Moves a log to another of `log.dirs` while it serves.
 //!
 //! The files are copied in rounds, and the last round holds back acknowledgements. The move takes
-//! effect when the target's catalog has the log: after a crash, the copy that has moved more often wins.
+//! effect when the target's catalog has the log: after a crash, the later placement wins.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -16,6 +17,7 @@ use super::files::Files;
 use super::open_files::OpenFile;
 use super::partition_log::{Log, Status};
 use super::segment::Kind;
+use super::summary::Summary;
 use super::volume::{FUTURE_SUFFIX, List, Record, Slot, Volume};
 use crate::host::Mode;
 
@@ -31,6 +33,7 @@ pub struct Move {
     pub copied_to: AtomicI64,
     /// The log's id in the target's catalog.
     id: u64,
+    placement: u64,
     copies: Mutex<Copies>,
 }
 
@@ -40,10 +43,11 @@ type Copies = BTreeMap<i64, (Version, u64)>;
 type Version = (u64, Option<u32>);
 
 impl Move {
-    pub fn new(log: Arc<Log>, target: Arc<Volume>) -> Arc<Self> {
+    pub fn new(log: Arc<Log>, target: Arc<Volume>, placement: u64) -> Arc<Self> {
         let (cancelled, copied_bytes, copied_to, copies) = Default::default();
         Arc::new(Self {
             id: target.host.random(),
+            placement,
             log,
             target,
             cancelled,
@@ -70,9 +74,13 @@ impl Move {
 
     async fn copy_and_switch(self: &Arc<Self>) -> Result<bool> {
         while !self.cancelled.load(Relaxed) {
-            let this = self.clone();
-            let round = move || this.copy_segments(&this.log.files()?, ROUND_LEN);
-            if self.target.host.blocking(round).await? < ROUND_LEN {
+            let rate = self.target.config.get().replica_alter_log_dirs_io_max_bytes_per_second;
+            let rate = rate.max(1) as u64;
+            let (this, budget) = (self.clone(), ROUND_LEN.min(rate));
+            let round = move || this.copy_segments(&this.log.files()?, budget);
+            let copied = self.target.host.blocking(round).await?;
+            tokio::time::sleep(Duration::from_millis(copied * 1000 / rate)).await;
+            if copied < budget {
                 let this = self.clone();
                 return self.log.upkeep(move |_, source| this.switch(source)).await;
             }
@@ -88,7 +96,7 @@ impl Move {
         OpenFile::open(self.target.host.disk(), self.dir().join(name), mode)
     }
 
-    /// Returns how much it copied. Faults in the target are not the source's, and are kept from it.
+    /// Returns how much it copied.
     fn copy_segments(&self, files: &Files<'_>, budget: u64) -> Result<u64> {
         let segments: BTreeMap<i64, (Version, u64)> = {
             let state = self.log.state.lock();
@@ -146,48 +154,27 @@ impl Move {
         let (log, target) = (&self.log, &self.target);
         log.register()?;
         // An earlier copy of this partition may still be in the way there.
-        target.settle().map_err(|fault| Fault::Offline(fault.to_string()))?;
+        target.settle().map_err(|fault| self.in_target(fault))?;
         let mut catalog = target.catalog.lock();
         let files = log.files_alone()?;
         if self.cancelled.load(Relaxed) {
             return Ok(false);
         }
         let held = log.hold(Status::Moving)?;
-        let mut switch = || {
-            let mut summary = files.flush_for_catalog()?;
-            (summary.journal_id, summary.moves) = (target.host.random(), summary.moves + 1);
-            let in_target = |fault: Fault| {
-                target.report(&fault);
-                Fault::Offline(fault.to_string())
-            };
-            self.copy_segments(&files, u64::MAX).map_err(in_target)?;
-            self.copy_small_files(&files).map_err(in_target)?;
-            let recorded =
-                target.append_to(&mut catalog, &[Record::log(self.id, &log.name, &summary)]);
-            // If that sync failed, either copy may win at the next start, so neither can go on.
-            if !matches!(recorded, Err(Fault::Sync { .. })) {
-                return recorded.map(|()| summary).map_err(in_target);
+        let switched = self.complete_copy(&files).and_then(|summary| {
+            let record = Record::log(self.id, &log.name, &summary);
+            match target.append_to(&mut catalog, &[record]) {
+                Err(fault) if fault.is_passing() => Err(self.in_target(fault)),
+                // From here on the copy may win at the next start. If it cannot take over now,
+                // neither directory may go on.
+                recorded => {
+                    recorded.and_then(|()| self.hand_over(&files, &summary)).map_err(|fault| {
+                        let fault = fault.for_good();
+                        [source, target].iter().for_each(|volume| volume.report(&fault));
+                        fault
+                    })
+                }
             }
-            recorded.map(|()| summary)
-        };
-        let switched = switch().and_then(|summary| {
-            let (disk, dir) = (target.host.disk(), log.dir(target));
-            let old_id = log.state.lock().id;
-            disk.rename(&self.dir(), &dir).at(&dir).map_err(Fault::for_good)?;
-            source.bury(old_id, &files.dir).map_err(Fault::for_good)?;
-            let mut state = log.state.lock();
-            if state.status == Status::Deleted {
-                target.bury(self.id, &dir)?;
-                target.dismiss(self.id, log, true);
-                return Err(Fault::Deleted);
-            }
-            source.dismiss(old_id, log, true);
-            target.logs.lock().insert(self.id, log.clone());
-            (state.id, state.volume) = (self.id, target.clone());
-            (state.slot, state.listed) = (Slot::default(), Default::default());
-            (state.summary.journal_id, state.summary.moves) = (summary.journal_id, summary.moves);
-            (state.summary.linked, state.files_synced) = (summary.linked, summary.end);
-            Ok(true)
         });
         drop(held);
         // What was appended meanwhile is in no journal.
@@ -201,5 +188,41 @@ impl Move {
             state.enqueue(log, None, 0, true);
         }
         switched
+    }
+
+    /// Keeps the source from taking the target's fault for its own.
+    fn in_target(&self, fault: Fault) -> Fault {
+        self.target.report(&fault);
+        Fault::Offline(fault.to_string())
+    }
+
+    /// Returns the summary of the copy.
+    fn complete_copy(&self, files: &Files<'_>) -> Result<Summary> {
+        let mut summary = files.flush_for_catalog()?;
+        (summary.journal_id, summary.placement) = (self.target.host.random(), self.placement);
+        let copied = self.copy_segments(files, u64::MAX).and_then(|_| self.copy_small_files(files));
+        copied.map(|()| summary).map_err(|fault| self.in_target(fault))
+    }
+
+    fn hand_over(&self, files: &Files<'_>, summary: &Summary) -> Result<bool> {
+        let (log, source, target) = (&self.log, &files.volume, &self.target);
+        let (old_id, dir) = (log.state.lock().id, log.dir(target));
+        target.host.disk().rename(&self.dir(), &dir).at(&dir)?;
+        source.bury(old_id, &files.dir)?;
+        let mut state = log.state.lock();
+        if state.status == Status::Deleted {
+            drop(state);
+            target.bury(self.id, &dir)?;
+            target.dismiss(self.id, log, true);
+            return Ok(true);
+        }
+        source.dismiss(old_id, log, true);
+        target.logs.lock().insert(self.id, log.clone());
+        (state.id, state.volume) = (self.id, target.clone());
+        (state.slot, state.listed) = (Slot::default(), Default::default());
+        (state.summary.journal_id, state.summary.placement) =
+            (summary.journal_id, summary.placement);
+        (state.summary.linked, state.files_synced) = (summary.linked, summary.end);
+        Ok(true)
     }
 }

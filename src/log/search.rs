@@ -90,7 +90,7 @@ impl Log {
 
     /// The timestamp of the last time index entry in `range`, or 0.
     fn largest_indexed_timestamp(&self, range: &Range<i64>) -> Result<i64> {
-        let files = self.files()?;
+        let files = self.files_to_read()?;
         let base = files.view(range.end - 1).base;
         let times = files.index(base, |indexes| &mut indexes.times)?;
         let offset = |relative: u32| base + i64::from(relative);
@@ -101,7 +101,7 @@ impl Log {
 
     /// The offsets, in the next segment from `from` on, where `timestamp` may first be reached.
     fn candidates(&self, timestamp: i64, from: i64, limit: i64) -> Result<Option<Range<i64>>> {
-        let files = self.files()?;
+        let files = self.files_to_read()?;
         let (base, range) = {
             let state = self.state.lock();
             state.check_online()?;

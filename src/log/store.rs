@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -33,6 +33,8 @@ pub struct LogStore {
     moves: Mutex<BTreeMap<Key, Arc<Move>>>,
     /// Logs move one at a time, so that no two wait for each other's volume.
     moving: Arc<tokio::sync::Mutex<()>>,
+    /// The latest of any log.
+    placement: AtomicU64,
     tasks: Mutex<JoinSet<()>>,
 }
 
@@ -60,9 +62,9 @@ impl LogStore {
     ) -> anyhow::Result<Arc<Self>> {
         let settings = config.get();
         let defaults = Arc::new(settings.topic(&BTreeMap::new()));
-        let (logs, moves, moving, tasks) = Default::default();
+        let (logs, moves, moving, placement, tasks) = Default::default();
         let mut store =
-            Self { host: host.clone(), volumes: Vec::new(), logs, moves, moving, tasks };
+            Self { host: host.clone(), volumes: Vec::new(), logs, moves, moving, placement, tasks };
         let mut clean = true;
         for path in &settings.log_dirs {
             let (inner, config, defaults, dir) =
@@ -95,17 +97,22 @@ impl LogStore {
     }
 
     fn take_in(&mut self, volume: Arc<Volume>) {
-        let recovered = volume.all_logs();
-        for log in recovered {
-            let logs = self.logs.get_mut();
-            let Some(twin) = logs.insert(key(&log), log.clone()) else { continue };
-            // A crash came between a move, or a deletion and a creation, and the old copy's removal.
-            let moves = |log: &Log| log.state.lock().summary.moves;
-            let (kept, stale) = if moves(&twin) > moves(&log) { (twin, log) } else { (log, twin) };
-            Volume::delete(&stale);
-            logs.insert(key(&kept), kept);
+        let placement = |log: &Log| log.state.lock().summary.placement;
+        let logs = self.logs.get_mut();
+        for log in volume.all_logs() {
+            self.placement.fetch_max(placement(&log), Relaxed);
+            // A crash came between a move, or a deletion and a creation, and the old one's removal.
+            if logs.get(&key(&log)).is_some_and(|twin| placement(twin) > placement(&log)) {
+                Volume::delete(&log);
+            } else if let Some(twin) = logs.insert(key(&log), log) {
+                Volume::delete(&twin);
+            }
         }
         self.volumes.push(volume);
+    }
+
+    fn next_placement(&self) -> u64 {
+        self.placement.fetch_add(1, Relaxed) + 1
     }
 
     /// The log of a partition, new if there is none. One of an earlier topic of that name is deleted.
@@ -126,9 +133,10 @@ impl LogStore {
             return log.clone();
         }
         known.iter().for_each(Volume::delete);
-        let volume = self.volume_for(&topic, partition);
+        let volume = self.emptiest_volume();
         let name = Name { topic, topic_id, partition };
         let mut summary = Summary::empty(self.host.random(), 0);
+        summary.placement = self.next_placement();
         if name.to_string().len() > MAX_NAME_LEN {
             summary.damage =
                 Some("The topic's name is too long for this partition's directory.".into());
@@ -141,18 +149,10 @@ impl LogStore {
         log
     }
 
-    /// The volume with the fewest logs, unless one has yet to remove a namesake. Its catalog then
-    /// swaps the two in one step, and no crash leaves both.
-    fn volume_for(&self, topic: &str, partition: i32) -> &Arc<Volume> {
-        let several = self.volumes.len() > 1;
+    /// Of those that take writes, the one with the fewest logs.
+    fn emptiest_volume(&self) -> &Arc<Volume> {
         let rank = |volume: &&Arc<Volume>| {
-            let replaces = several && volume.is_deleting(topic, partition);
-            (
-                volume.failure().is_some(),
-                !replaces,
-                volume.admit(|| false).is_err(),
-                volume.logs.lock().len(),
-            )
+            (volume.failure().is_some(), volume.admit(|| false).is_err(), volume.logs.lock().len())
         };
         self.volumes.iter().min_by_key(rank).expect("log.dirs is not empty")
     }
@@ -198,7 +198,7 @@ impl LogStore {
             }
             earlier.cancelled.store(true, Relaxed);
         }
-        let new = Move::new(log.clone(), target.clone());
+        let new = Move::new(log.clone(), target.clone(), self.next_placement());
         moves.insert(key(log), new.clone());
         let mut tasks = self.tasks.lock();
         while tasks.try_join_next().is_some() {}

@@ -27,8 +27,9 @@ impl std::fmt::Display for Name {
 pub struct Summary {
     /// Marks the log's journal entries. Truncation picks a new one, which voids them all.
     pub journal_id: u64,
-    /// Tells the newer copy after a crash in a move between directories.
-    pub moves: u32,
+    /// Rises with each log that a node creates or moves. Of two namesakes that a crash left in
+    /// different directories, it tells the newer.
+    pub placement: u64,
     pub start: i64,
     pub end: i64,
     pub high_watermark: i64,
@@ -48,7 +49,7 @@ impl Summary {
     pub fn empty(journal_id: u64, start: i64) -> Self {
         Self {
             journal_id,
-            moves: 0,
+            placement: 0,
             start,
             end: start,
             high_watermark: start,

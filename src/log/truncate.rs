@@ -65,7 +65,8 @@ impl Log {
             let mut summary = kept(&files)?;
             let id = {
                 let state = log.state.lock();
-                (summary.journal_id, summary.moves) = (volume.host.random(), state.summary.moves);
+                summary.journal_id = volume.host.random();
+                summary.placement = state.summary.placement;
                 state.id
             };
             volume.append_to(&mut catalog, &[Record::log(id, &log.name, &summary)])?;

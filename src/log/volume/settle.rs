@@ -3,7 +3,6 @@
 //! A deleted log's directory is first renamed after its id, which tells recovery that it is gone.
 //! Only then does the catalog drop it, and take in a new log of the same name.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,8 +22,6 @@ pub struct Unsettled {
     created: Vec<Arc<Log>>,
     /// Each with its id here, and whether its directory has been renamed.
     deleted: Vec<(u64, Arc<Log>, bool)>,
-    /// The names of deleted logs that the catalog may still have.
-    leaving: BTreeSet<(Arc<str>, i32)>,
     /// What to remove, and whether it is a directory.
     trash: Vec<(PathBuf, bool)>,
 }
@@ -57,14 +54,8 @@ impl Volume {
     /// Has the catalog forget `id`, and the directory that it had here removed.
     pub fn dismiss(&self, id: u64, log: &Arc<Log>, renamed: bool) {
         self.logs.lock().remove(&id);
-        let mut unsettled = self.unsettled.lock();
-        unsettled.deleted.push((id, log.clone(), renamed));
-        unsettled.leaving.insert((log.name.topic.clone(), log.name.partition));
+        self.unsettled.lock().deleted.push((id, log.clone(), renamed));
         self.tidy_wanted.notify_one();
-    }
-
-    pub fn is_deleting(&self, topic: &str, partition: i32) -> bool {
-        self.unsettled.lock().leaving.contains(&(topic.into(), partition))
     }
 
     /// Appends to the catalog, which the caller has locked.
@@ -92,14 +83,11 @@ impl Volume {
             (std::mem::take(&mut unsettled.created), std::mem::take(&mut unsettled.deleted))
         };
         let settled = self.settle_these(&mut catalog, &created, &mut deleted);
-        let mut unsettled = self.unsettled.lock();
         if settled.is_err() {
+            let mut unsettled = self.unsettled.lock();
             unsettled.created.append(&mut created);
             unsettled.deleted.append(&mut deleted);
-        } else if unsettled.deleted.is_empty() {
-            unsettled.leaving.clear();
         }
-        drop(unsettled);
         self.fail_on_sync_fault(settled)
     }
 
@@ -127,6 +115,7 @@ impl Volume {
             // One that was deleted just now must not be the second of its name in the catalog.
             if state.status != Status::Deleted {
                 let mut empty = Summary::empty(state.summary.journal_id, 0);
+                empty.placement = state.summary.placement;
                 empty.damage.clone_from(&state.summary.damage);
                 records.push(Record::log(state.id, &log.name, &empty));
                 new.push(log);

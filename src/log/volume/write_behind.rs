@@ -95,7 +95,9 @@ impl Volume {
                 logs.push(log.clone());
             }
             if !state.tail.is_empty() {
-                state.list(log, List::Resident);
+                // Not through `State::list`, which would wake this very task.
+                state.listed[List::Resident as usize] = true;
+                self.list(List::Resident).push(log.clone());
             }
         });
         logs
