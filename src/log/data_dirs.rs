@@ -127,7 +127,10 @@ pub(super) fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> Result<()> {
             .read(&dir.join(IDENTITY))
             .with_context(|| format!("cannot read {IDENTITY} in {dir:?}"))?;
         let is_ours = String::from_utf8_lossy(&text).contains(FORMAT_KEY);
-        ensure!(is_ours, "the data directory {dir:?} belongs to Apache Kafka; copy it with `klamm import`, or {remedy}");
+        ensure!(
+            is_ours,
+            "the data directory {dir:?} belongs to Apache Kafka; copy it with `klamm import`, or {remedy}"
+        );
         return Ok(());
     }
     let harmless =
