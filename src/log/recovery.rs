@@ -14,12 +14,12 @@ use super::files::{Files, PARTITION_METADATA};
 use super::flush::{Extent, flush_all};
 use super::index::{Entry, Index};
 use super::open_files::OpenFile;
-use super::partition_log::Log;
+use super::partition_log::{Log, Status};
 use super::scanner::{LONG_READS, Scanner};
 use super::segment::{Kind, Segment};
 use super::summary::{Name, Summary};
 use super::volume::{
-    Catalog, DELETE_SUFFIX, FUTURE_SUFFIX, JournalFiles, List, Record, Session, Volume, id_in,
+    Catalog, DELETE_SUFFIX, FUTURE_SUFFIX, JournalFiles, List, Session, Volume, id_in,
 };
 use crate::config::{LiveConfig, TopicConfig};
 use crate::host::{Host, Mode};
@@ -46,16 +46,16 @@ pub fn recover(
         entries.iter().filter(|e| e.is_dir).map(|e| e.name.clone()).collect();
 
     let (mut logs, mut topics) = (Vec::new(), BTreeSet::new());
-    let mut removed = Vec::new();
     for stored in contents.into_logs(&path) {
         let (id, mut name, summary) = stored?;
-        if dirs.contains(&format!("{id:016x}{DELETE_SUFFIX}")) {
-            removed.push(Record::Removed { id });
-            continue;
-        }
         name.topic = topics.get(&name.topic).cloned().unwrap_or(name.topic);
         topics.insert(name.topic.clone());
         let log = Log::new(id, name, summary, volume.clone(), defaults.clone());
+        if dirs.remove(&format!("{id:016x}{DELETE_SUFFIX}")) {
+            log.state.lock().status = Status::Deleted;
+            volume.dismiss(id, &log, true);
+            continue;
+        }
         // A move got as far as the catalog.
         if dirs.remove(&format!("{id:016x}{FUTURE_SUFFIX}")) {
             disk.rename(&volume.path_for(id, FUTURE_SUFFIX), &log.dir(&volume)).at(&path)?;
@@ -64,7 +64,6 @@ pub fn recover(
         }
         logs.push((dirs.remove(&log.name.to_string()), log));
     }
-    volume.record(&removed)?;
     for entry in entries.iter().filter(|entry| !entry.is_dir || dirs.contains(&entry.name)) {
         if [DELETE_SUFFIX, FUTURE_SUFFIX].iter().any(|suffix| id_in(&entry.name, suffix).is_some())
         {
