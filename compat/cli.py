@@ -10,7 +10,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 import security
-from checks import connect, differential, faults, operations, package, streams, suites, tools, walkthrough
+from checks import (
+    connect,
+    differential,
+    faults,
+    operations,
+    package,
+    soak,
+    streams,
+    suites,
+    tools,
+    walkthrough,
+)
 from harness import install
 from harness.run import Run, Tally, describe
 
@@ -32,6 +43,7 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "network-partition": faults.network_partition,
     "package": package.from_archive,
     "install-git": package.from_git,
+    "soak": soak.check,
 }
 GROUPS = {"quick": ["walkthrough", "walkthrough-cluster", "tools", "operations"], "all": list(CHECKS)}
 

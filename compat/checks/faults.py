@@ -30,11 +30,11 @@ _PRODUCER = {
 class Load:
     """A verifiable producer that sends increasing numbers to a topic of its own until `verify`."""
 
-    def __init__(self, cluster: Cluster, topic: str) -> None:
+    def __init__(self, cluster: Cluster, topic: str, rate: int = 1000) -> None:
         self.cluster, self.topic, self._tools = cluster, topic, Tools(cluster)
         cluster.create_topic(topic, _PARTITIONS, {"segment.bytes": 1 << 20})
         config = cluster.run.properties("producer", _PRODUCER)
-        options = f"--topic {topic} --acks -1 --throughput 1000 --repeating-keys 64 --command-config {config}"
+        options = f"--topic {topic} --acks -1 --throughput {rate} --repeating-keys 64 --command-config {config}"
         self._producer = self._tools.spawn(f"verifiable-producer {options}")
 
     def advance(self) -> None:

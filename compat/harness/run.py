@@ -56,6 +56,12 @@ class Process:
         """The lines of output that are complete."""
         return self.output().split("\n")[:-1]
 
+    def usage(self) -> tuple[int, int]:
+        """Resident memory in KiB, and open descriptors. Linux only."""
+        folder = Path(f"/proc/{self._child.pid}")
+        resident = re.findall(r"VmRSS:\s+(\d+)", (folder / "status").read_text())[0]
+        return int(resident), len(list((folder / "fd").iterdir()))
+
     def status(self) -> int | None:
         return self._child.poll()
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness.cluster import LOOPBACK
@@ -29,7 +30,9 @@ class IdentityProvider:
             def answer(self, value: object) -> None:
                 self.send_response(200)
                 self.end_headers()
-                self.wfile.write(json.dumps(value).encode())
+                # A client may exit while it logs in to a second broker.
+                with suppress(ConnectionError):
+                    self.wfile.write(json.dumps(value).encode())
 
             def log_message(self, *_: object) -> None:
                 """Keeps the report free of one line per request."""

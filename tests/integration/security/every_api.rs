@@ -10,7 +10,7 @@ use kafka_protocol::protocol::Request;
 
 use super::code::*;
 use super::*;
-use crate::support::{Batch, group_id, topic_name};
+use crate::support::{Batch, group_id, topic_name, wait_until};
 
 /// These need no right. The lists among them are filtered, which `acls` tests.
 const OPEN: [ApiKey; 6] = [
@@ -100,6 +100,10 @@ fn groups(walk: &mut Walk, topic_id: uuid::Uuid) {
     let g = || group_id("g");
     check!(walk, FindCoordinatorRequest, 3, [DESCRIBE on GROUP], |r| r.key = text("g"));
     check!(walk, FindCoordinatorRequest, 6, [DESCRIBE on GROUP], |r| r.coordinator_keys = vec![text("g")]);
+    // The coordinator's own errors, such as an unknown group, come before a topic's refusal.
+    let mut commit = OffsetCommitRequest::default().with_group_id(g());
+    partition!(commit.topics, name, partitions);
+    wait_until("the group", || walk.admin.call(&commit, 8).topics[0].partitions[0].error_code == 0);
     check!(walk, JoinGroupRequest, 9, [READ on GROUP], |r| r.group_id = g());
     check!(walk, SyncGroupRequest, 4, [READ on GROUP], |r| r.group_id = g());
     check!(walk, HeartbeatRequest, 4, [READ on GROUP], |r| r.group_id = g());

@@ -124,8 +124,8 @@ fn certificates_change_without_a_restart() {
     assert!(served(&third));
 
     // A changed setting makes the next connection read the file, which is now unusable.
-    fs::write(&other_path, "half written").unwrap();
     early.set_configs(4, "1", &[("max.connections", "100")]);
+    fs::write(&other_path, "half written").unwrap();
     assert!(served(&third));
 }
 
