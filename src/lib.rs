@@ -10,6 +10,9 @@ mod client;
 mod config;
 mod coordinator;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod group;
 mod host;
 mod import;

@@ -24,7 +24,7 @@ pub fn write_properties(path: &Path, properties: &Properties) -> anyhow::Result<
     Ok(writer.finish()?)
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Properties, String> {
+pub fn parse(bytes: &[u8]) -> Result<Properties, String> {
     // Java reads Latin-1, while editors save UTF-8. A byte order mark overrules both.
     let encoding = if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
     let (text, ..) = encoding.decode(bytes);

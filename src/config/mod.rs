@@ -32,6 +32,8 @@ pub use alter::{Alteration, Change};
 pub use declared::DeclaredTopic;
 pub use describe::{Entry, Synonym};
 pub use environment::from_environment;
+#[cfg(any(test, fuzzing))]
+pub use file::parse as parse_properties;
 pub use file::{read_properties, write_properties};
 use layers::Layers;
 pub use layers::Source;

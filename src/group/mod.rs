@@ -24,4 +24,6 @@ pub use consumer::Heartbeat;
 pub use coordinator::{GroupCoordinator, topic_configs};
 pub use offsets::{Committer, NewOffset, no_offset};
 pub use records::MAX_STRING_BYTES;
+#[cfg(any(test, fuzzing))]
+pub use shard::GroupShard;
 pub use turn::Client;

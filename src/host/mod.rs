@@ -4,11 +4,11 @@
 //! seeded machine. Calls that differ between operating systems are all in `os`.
 
 mod disk;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod memory_disk;
 mod network;
 mod os;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod seeded;
 
 use std::io;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use disk::{Chunk, Disk, Entry, File, Lock, Mode, Space};
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use memory_disk::MemoryDisk;
 pub use network::{Acceptor, Network, Socket, Stream};
 pub use os::{lock_against_java, open_file_limit};

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::net::lookup_host;
 use tokio::time::Instant;
 
 use crate::api::Node;
@@ -55,9 +54,9 @@ impl Gate {
     }
 
     /// `None` if the connection must be closed.
-    pub async fn admit(&mut self, node: &Node, socket: &Socket) -> Option<Ticket> {
+    pub fn admit(&mut self, node: &Node, socket: &Socket) -> Option<Ticket> {
         let peer = socket.peer_address().ok()?.ip();
-        let outcome = self.check(node, peer).await;
+        let outcome = self.check(node, peer);
         // A flood of connections must not become a flood of log lines.
         if let Err(limit) = outcome
             && self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL)
@@ -69,11 +68,11 @@ impl Gate {
     }
 
     /// The error names the limit that refuses the connection.
-    async fn check(&mut self, node: &Node, peer: IpAddr) -> Result<Ticket, &'static str> {
+    fn check(&mut self, node: &Node, peer: IpAddr) -> Result<Ticket, &'static str> {
         let config = node.config.get();
         let limits = match self.limits.take().filter(|l| Arc::ptr_eq(&l.read_from, &config)) {
             Some(limits) => self.limits.insert(limits),
-            None => self.limits.insert(Limits::read(config, &self.listener).await),
+            None => self.limits.insert(Limits::read(config, &self.listener)),
         };
         if Arc::strong_count(&self.open) > limits.listener {
             return Err("the listener's max.connections");
@@ -100,7 +99,7 @@ impl Gate {
 }
 
 impl Limits {
-    async fn read(config: Arc<Config>, listener: &Listener) -> Self {
+    fn read(config: Arc<Config>, listener: &Listener) -> Self {
         let count = |limit: i32| limit.unsigned_abs() as usize;
         let own = config.gives_for_listener(&listener.name, "max.connections");
         let own = own.then(|| count(config.for_listener(&listener.name).max_connections));
@@ -109,11 +108,10 @@ impl Limits {
             && config.listeners.iter().filter(|l| !l.controller).count() > 1;
         let mut exceptions = HashMap::new();
         for entry in items(&config.max_connections_per_ip_overrides) {
-            match exception(entry).await {
-                Some(addresses) => exceptions.extend(addresses),
+            match exception(entry) {
+                Some((address, count)) => _ = exceptions.insert(address, count),
                 None => tracing::warn!(
-                    "Ignoring {entry:?} in max.connections.per.ip.overrides: it is not HOST:COUNT \
-                     with a known host"
+                    "Ignoring {entry:?} in max.connections.per.ip.overrides: it is not IP:COUNT"
                 ),
             }
         }
@@ -127,11 +125,10 @@ impl Limits {
     }
 }
 
-async fn exception(entry: &str) -> Option<impl Iterator<Item = (IpAddr, usize)>> {
-    let (host, count) = entry.rsplit_once(':')?;
-    let count = count.trim().parse().ok()?;
-    let addresses = lookup_host((host.trim().trim_matches(['[', ']']), 0)).await.ok()?;
-    Some(addresses.map(move |address| (address.ip().to_canonical(), count)))
+fn exception(entry: &str) -> Option<(IpAddr, usize)> {
+    let (address, count) = entry.rsplit_once(':')?;
+    let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
+    Some((address.to_canonical(), count.trim().parse().ok()?))
 }
 
 impl Drop for Ticket {

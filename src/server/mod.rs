@@ -84,7 +84,7 @@ impl Server {
             let was_failing = std::mem::replace(&mut failing, accepted.is_err());
             match accepted {
                 Ok(socket) => {
-                    let Some(ticket) = gate.admit(&self.node, &socket).await else { continue };
+                    let Some(ticket) = gate.admit(&self.node, &socket) else { continue };
                     let tracked = (!listener.controller).then(|| self.clients.token());
                     let serving = self.clone().serve(
                         listener.clone(),

@@ -22,6 +22,8 @@ use std::sync::Arc;
 pub use admission::{Admission, Protocol};
 pub use coordinator::{TxnCoordinator, topic_configs};
 pub use markers::TxnMarker;
+#[cfg(any(test, fuzzing))]
+pub use shard::TxnShard;
 pub use transaction::{Producer, State, Transaction, Version};
 
 pub type TopicPartition = (Arc<str>, i32);

@@ -28,7 +28,7 @@ macro_rules! network { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     max_connections: i32 = "2147483647", at_least(0), live();
     /// The most open connections from one address.
     max_connections_per_ip: i32 = "2147483647", at_least(0), live();
-    /// Exceptions to `max.connections.per.ip`, as `HOST:COUNT,HOST:COUNT`.
+    /// Exceptions to `max.connections.per.ip`, as `IP:COUNT,IP:COUNT`.
     max_connections_per_ip_overrides: String = "", live();
     /// How long a silent connection stays open. Negative: for ever.
     connections_max_idle_ms: i64 = "600000";

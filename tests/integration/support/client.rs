@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,6 +16,8 @@ use super::{PATIENCE, text};
 pub struct Client {
     stream: TcpStream,
     tls: Option<ClientConnection>,
+    /// The last few requests, as the `frames` fuzz target takes them.
+    recorded: Vec<u8>,
     correlation_id: i32,
 }
 
@@ -33,7 +36,7 @@ impl Client {
         let stream = TcpStream::connect(address.to_string())?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, tls: None, correlation_id: 0 })
+        Ok(Self { stream, tls: None, recorded: Vec::new(), correlation_id: 0 })
     }
 
     /// Speaks TLS from here on. The next request does the handshake.
@@ -94,6 +97,7 @@ impl Client {
         request.encode(&mut frame, version).expect("a request that fits its version");
         let length = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&length.to_be_bytes());
+        self.record(&frame[4..]);
         frame
     }
 
@@ -109,6 +113,17 @@ impl Client {
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
         self.read_exact(&mut frame)?;
         Ok(frame.into())
+    }
+
+    /// Saves requests as seeds for fuzzing, if `KLAMM_FUZZ_CORPUS` names a folder.
+    fn record(&mut self, request: &[u8]) {
+        let Some(folder) = std::env::var_os("KLAMM_FUZZ_CORPUS") else { return };
+        if self.recorded.len() + request.len() > 1024 {
+            self.recorded.clear();
+        }
+        self.recorded.extend([request, b"\xfe\xed\xfa\xce"].concat());
+        let name = format!("{:08x}", crc32c::crc32c(&self.recorded));
+        std::fs::write(Path::new(&folder).join(name), &self.recorded).expect("saving a seed");
     }
 
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
