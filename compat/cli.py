@@ -13,7 +13,9 @@ import security
 from checks import (
     connect,
     differential,
+    exhaustion,
     faults,
+    full_disk,
     operations,
     package,
     soak,
@@ -43,6 +45,9 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "network-partition": faults.network_partition,
     "package": package.from_archive,
     "install-git": package.from_git,
+    "memory": exhaustion.memory,
+    "descriptors": exhaustion.descriptors,
+    "full-disk": full_disk.check,
     "soak": soak.check,
 }
 GROUPS = {"quick": ["walkthrough", "walkthrough-cluster", "tools", "operations"], "all": list(CHECKS)}

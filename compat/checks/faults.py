@@ -34,7 +34,9 @@ class Load:
         self.cluster, self.topic, self._tools = cluster, topic, Tools(cluster)
         cluster.create_topic(topic, _PARTITIONS, {"segment.bytes": 1 << 20})
         config = cluster.run.properties("producer", _PRODUCER)
-        options = f"--topic {topic} --acks -1 --throughput {rate} --repeating-keys 64 --command-config {config}"
+        options = (
+            f"--topic {topic} --acks -1 --throughput {rate} --repeating-keys 64 --command-config {config}"
+        )
         self._producer = self._tools.spawn(f"verifiable-producer {options}")
 
     def advance(self) -> None:

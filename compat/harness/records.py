@@ -38,7 +38,12 @@ class Record:
 
 
 def batch(
-    *records: Record, base_offset: int = 0, leader_epoch: int = -1, magic: int = 2, **header: int
+    *records: Record,
+    base_offset: int = 0,
+    leader_epoch: int = -1,
+    magic: int = 2,
+    payload: bytes | None = None,
+    **header: int,
 ) -> bytes:
     """A batch with a right checksum. `header` replaces header fields, truthfully or not."""
     base = records[0].timestamp if records else TIME
@@ -52,9 +57,9 @@ def batch(
         "base_sequence": -1,
         "count": len(records),
     } | header
-    payload = b"".join(_encode(record, index, base) for index, record in enumerate(records))
-    if fields["attributes"] & 7 == GZIP:
-        payload = gzip.compress(payload, mtime=0)
+    if payload is None:
+        payload = b"".join(_encode(record, index, base) for index, record in enumerate(records))
+        payload = gzip.compress(payload, mtime=0) if fields["attributes"] & 7 == GZIP else payload
     body = _HEADER.pack(*fields.values()) + payload
     return _PREFIX.pack(base_offset, len(body) + 9, leader_epoch, magic, _crc32c(body)) + body
 

@@ -30,6 +30,12 @@ class Connection:
         return self.receive(api, version)
 
     def send(self, api: str, version: int, fields: Message) -> None:
+        self.send_bytes(self.frame(api, version, fields))
+
+    def send_bytes(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def frame(self, api: str, version: int, fields: Message) -> bytes:
         schema = Schema(f"{api}Request", version)
         self._correlation_id += 1
         header = {
@@ -39,7 +45,7 @@ class Connection:
             "ClientId": CLIENT_ID,
         }
         frame = Schema("RequestHeader", 2 if schema.flexible else 1).encode(header) + schema.encode(fields)
-        self._socket.sendall(struct.pack(">i", len(frame)) + frame)
+        return struct.pack(">i", len(frame)) + frame
 
     def receive(self, api: str, version: int) -> Message:
         """The reply to the last request. Raises `ConnectionError` if the broker hung up instead."""
