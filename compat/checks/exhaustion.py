@@ -34,7 +34,7 @@ class LimitedCluster(Cluster):
 def produce(connection: Connection, topic: str, records: bytes, partitions: range = range(1)) -> set[int]:
     """The error codes of writing `records` to each partition."""
     data = [{"Name": topic, "PartitionData": [{"Index": index, "Records": records} for index in partitions]}]
-    reply = connection.call("Produce", 9, Acks=-1, TimeoutMs=30_000, TopicData=data)
+    reply = connection.call("Produce", 9, Acks=-1, TimeoutMs=10_000, TopicData=data)
     return {partition["ErrorCode"] for partition in reply["Responses"][0]["PartitionResponses"]}
 
 
@@ -158,16 +158,16 @@ def more_partitions_than_descriptors(cluster: Cluster) -> None:
 
 
 def more_connections_than_descriptors(cluster: Cluster) -> None:
-    """Writes may be refused while the crowd stays. Afterwards they work, and none was lost."""
+    """The crowd is turned away before it takes the descriptors that the logs need."""
     node, partitions = cluster.nodes[0], range(100)
     cluster.create_topic("crowded", len(partitions), {"segment.bytes": _MIB})
-    records, acknowledged = batch(Record(bytes(30_000))), 0
+    records, rounds = batch(Record(bytes(30_000))), 40
     with node.connect() as early, ExitStack() as stack:
         early.call("ApiVersions", 0)
         for _ in range(2 * _DESCRIPTORS):
             stack.enter_context(socket.create_connection((node.host, node.port)))
-        for _ in range(40):
-            acknowledged += produce(early, "crowded", records, partitions) == {0}
+        for _ in range(rounds):
+            equal(produce(early, "crowded", records, partitions), {0}, "error codes in the crowd")
 
     def writable() -> None:
         node.expect_alive()
@@ -177,7 +177,7 @@ def more_connections_than_descriptors(cluster: Cluster) -> None:
     eventually(writable)
     node.kill()
     cluster.start(node)
-    _expect_records(node, "crowded", partitions, acknowledged + 1)
+    _expect_records(node, "crowded", partitions, rounds + 1)
 
 
 def _expect_records(node: Node, topic: str, partitions: range, count: int) -> None:

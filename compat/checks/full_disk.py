@@ -14,7 +14,7 @@ from harness.records import Record, batch, decode
 from harness.run import Run
 
 _SIZE = 64 << 20
-_STORAGE_ERROR = 56
+_REQUEST_TIMED_OUT, _STORAGE_ERROR = 7, 56
 _BATCH = batch(Record(bytes(100_000)))
 
 
@@ -76,10 +76,13 @@ def _small_node(run: Run, kind: str) -> Iterator[tuple[Cluster, Path]]:
 
 
 def _write_until_refused(node: Node, topic: str) -> int:
+    """A write that was taken just before someone else filled the disk times out. The next is refused."""
+    written = 0
     with node.connect() as connection:
-        for written in range(2 * _SIZE // len(_BATCH)):
-            if (codes := produce(connection, topic, _BATCH)) != {0}:
-                break
+        while (codes := produce(connection, topic, _BATCH)) == {0}:
+            written += 1
+        if codes == {_REQUEST_TIMED_OUT}:
+            codes = produce(connection, topic, _BATCH)
     equal(codes, {_STORAGE_ERROR}, "error codes on a full disk")
     return written
 

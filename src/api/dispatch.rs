@@ -111,6 +111,10 @@ impl Route {
                 let header: RequestHeader =
                     wire::decode(&mut frame, (api.header_version)(version))?;
                 cx.client_id = header.client_id.unwrap_or_default();
+                if self.is_long_poll() {
+                    // As a slice it would keep the whole frame for as long as the request waits.
+                    cx.client_id = cx.client_id.to_string().into();
+                }
                 if api.key == ApiKey::Produce {
                     cx.charge(QuotaKind::Produce, frame.len() as f64);
                 }

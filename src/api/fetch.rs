@@ -19,7 +19,7 @@ use crate::security::{Operation, QuotaKind, Resource};
 const FULL_WITHOUT_SESSION: i32 = -1;
 const FULL_WITH_NEW_SESSION: i32 = 0;
 
-pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
+pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
     let replica_id =
         if cx.version >= 15 { request.replica_state.replica_id } else { request.replica_id };
     let reader =
@@ -45,6 +45,9 @@ pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
         }
     };
     update(cx, &mut session, &request, is_full);
+    // The session has it all now. A parked fetch must hold neither these lists nor its frame.
+    (request.topics, request.forgotten_topics_data) = (Vec::new(), Vec::new());
+    request.rack_id = request.rack_id.to_string().into();
 
     let allowance = if kind.follower {
         cx.exempt_as_node();

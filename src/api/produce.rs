@@ -23,6 +23,9 @@ use crate::replica::{Acks, Commit, HostedTopic};
 use crate::security::{Operation, Resource};
 use crate::txn::{Admission, Producer, Protocol};
 
+/// The least that a write waits for the local disk, which may have filled since it took the write.
+const DISK_PATIENCE: Duration = Duration::from_secs(10);
+
 /// Appends at once. The future that it returns waits for the acknowledgements.
 pub async fn handle(
     cx: &Context,
@@ -61,11 +64,9 @@ pub async fn handle(
     let patience = Duration::from_millis(request.timeout_ms.max(0) as u64);
     async move {
         // Kafka's timeout is for followers, so a client may well send 0 where it expects none.
-        if acks == Ok(Acks::All) && commit.is_replicated() {
-            let _ = timeout(patience, commit.wait()).await;
-        } else {
-            commit.wait().await;
-        }
+        let for_followers = acks == Ok(Acks::All) && commit.is_replicated();
+        let patience = if for_followers { patience } else { patience.max(DISK_PATIENCE) };
+        let _ = timeout(patience, commit.wait()).await;
         let partitions =
             response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for (partition, result) in

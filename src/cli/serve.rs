@@ -49,6 +49,7 @@ enum LogFormat {
 impl Serve {
     pub fn run(self, file: Option<&Path>) -> Result<ExitCode> {
         self.start_logging();
+        crate::host::raise_open_file_limit();
         match (self.serve(file), self.log_format) {
             (Err(error), LogFormat::Json) => {
                 tracing::error!("{error:#}");

@@ -38,7 +38,8 @@ pub fn frames(input: &[u8]) {
             let exchange = async {
                 socket.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).await?;
                 let length = socket.read_u32().await?;
-                tokio::io::copy(&mut (&mut socket).take(length.into()), &mut tokio::io::sink()).await
+                tokio::io::copy(&mut (&mut socket).take(length.into()), &mut tokio::io::sink())
+                    .await
             };
             if !matches!(timeout(PATIENCE, exchange).await, Ok(Ok(_))) {
                 socket = pipes.open();
@@ -204,7 +205,12 @@ impl Network for Pipes {
         async { Err(io::ErrorKind::ConnectionRefused.into()) }.boxed()
     }
 
-    fn listen<'a>(&'a self, _: &'a str, _: u16, _: i32) -> BoxFuture<'a, io::Result<Box<dyn Acceptor>>> {
+    fn listen<'a>(
+        &'a self,
+        _: &'a str,
+        _: u16,
+        _: i32,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Acceptor>>> {
         async { Ok(Box::new(self.clone()) as _) }.boxed()
     }
 }

@@ -36,7 +36,9 @@ pub fn batches(input: &[u8]) {
         ("message.timestamp.type", "LogAppendTime"),
     ][usize::from(setting) % 4];
     let topic = defaults().topic(&Properties::from([(key.into(), value.into())]));
-    let Ok(stored) = record::validate(bytes.into(), &topic, 9, Host::SEEDED_START_MS) else { return };
+    let Ok(stored) = record::validate(bytes.into(), &topic, 9, Host::SEEDED_START_MS) else {
+        return;
+    };
     let (batch, mut count) = (Batch::parse(&stored).unwrap(), 0);
     batch.check_crc().unwrap();
     batch.for_each_record(|_| count += 1).unwrap();
@@ -80,7 +82,8 @@ pub fn settings(input: &[u8]) {
         });
         pairs.collect()
     };
-    let (broker, topic, group) = (picked(Scope::Broker), picked(Scope::Topic), picked(Scope::Group));
+    let (broker, topic, group) =
+        (picked(Scope::Broker), picked(Scope::Topic), picked(Scope::Group));
     let files = config::parse_properties(input).into_iter().chain([broker.clone()]);
     let configs: Vec<_> = files.filter_map(|file| Config::new(file).ok()).collect();
     for config in configs.iter().chain([defaults()]) {

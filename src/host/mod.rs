@@ -19,7 +19,7 @@ pub use disk::{Chunk, Disk, Entry, File, Lock, Mode, Space};
 #[cfg(any(test, fuzzing))]
 pub use memory_disk::MemoryDisk;
 pub use network::{Acceptor, Network, Socket, Stream};
-pub use os::{lock_against_java, open_file_limit};
+pub use os::{lock_against_java, open_file_limit, raise_open_file_limit};
 use uuid::Uuid;
 
 #[derive(Clone)]

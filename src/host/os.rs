@@ -109,7 +109,7 @@ mod unix {
     use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
     use std::path::Path;
 
-    use rustix::process::{Resource, getrlimit};
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     pub fn private_file(options: &mut OpenOptions) -> &mut OpenOptions {
         options.mode(0o600)
@@ -138,6 +138,14 @@ mod unix {
 
     pub fn sync_dir(path: &Path) -> io::Result<()> {
         File::open(path)?.sync_all()
+    }
+
+    /// Lifts the soft limit, often 1,024, as far as the system allows. Java does the same.
+    pub fn raise_open_file_limit() {
+        let limit = getrlimit(Resource::Nofile);
+        // macOS reports no hard limit, but refuses more than 10,240.
+        let current = limit.maximum.or(Some(10_240)).max(limit.current);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
     }
 
     /// How many descriptors this process may hold.
@@ -188,6 +196,8 @@ mod windows {
     pub fn sync_dir(_: &Path) -> io::Result<()> {
         Ok(())
     }
+
+    pub fn raise_open_file_limit() {}
 
     /// Windows allows about 16 million handles.
     pub fn open_file_limit() -> u64 {

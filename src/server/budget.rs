@@ -17,6 +17,8 @@ const GRANULE: usize = 32 << 10;
 
 pub struct Budget {
     bytes: Arc<Semaphore>,
+    /// For replies that stall while the budget is spent. They get a few seconds to leave.
+    overdraft: Arc<Semaphore>,
     waiting: AtomicUsize,
     spare: Mutex<Vec<Vec<u8>>>,
 }
@@ -35,6 +37,7 @@ impl Budget {
         let bytes = bytes.clamp(config.socket_request_max_bytes as usize, Semaphore::MAX_PERMITS);
         Arc::new(Self {
             bytes: Arc::new(Semaphore::new(bytes)),
+            overdraft: Arc::new(Semaphore::new(bytes / 2)),
             waiting: AtomicUsize::new(0),
             spare: Mutex::default(),
         })
@@ -47,6 +50,11 @@ impl Budget {
     /// Charges memory that is already in use. `None` if there is no room for it.
     pub fn try_charge(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
         self.bytes.clone().try_acquire_many_owned(u32::try_from(bytes).ok()?).ok()
+    }
+
+    /// Like [`Self::try_charge`], for memory that did not fit and may be held only briefly.
+    pub fn try_overdraw(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.overdraft.clone().try_acquire_many_owned(u32::try_from(bytes).ok()?).ok()
     }
 
     /// Whether a request is waiting for room.

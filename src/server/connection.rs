@@ -239,7 +239,14 @@ impl Connection<'_> {
         }
 
         let memory = self.output.memory_bytes();
-        let charge = budget.try_charge(memory.saturating_sub(UNCHARGED_BYTES));
+        let chargeable = memory.saturating_sub(UNCHARGED_BYTES);
+        let charge = budget.try_charge(chargeable);
+        let _overdraft = match charge {
+            Some(_) => None,
+            None => Some(budget.try_overdraw(chargeable).ok_or_else(|| {
+                io::Error::other("there is no memory left for its reply (queued.max.request.bytes)")
+            })?),
+        };
         let started = Instant::now();
         let mut progress_at = started;
         loop {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::api::Node;
 use crate::config::{Config, Listener, items};
-use crate::host::Socket;
+use crate::host::{Socket, open_file_limit};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -38,6 +38,7 @@ struct Limits {
     read_from: Arc<Config>,
     listener: usize,
     total: usize,
+    descriptors: usize,
     per_address: usize,
     exceptions: HashMap<IpAddr, usize>,
 }
@@ -85,6 +86,9 @@ impl Gate {
         if counts.total >= limits.total {
             return Err("max.connections");
         }
+        if counts.total >= limits.descriptors {
+            return Err("the limit on open files; raise `ulimit -n`");
+        }
         let allowed = limits.exceptions.get(&peer).unwrap_or(&limits.per_address);
         if counts.by_address.get(&peer).unwrap_or(&0) >= allowed {
             return Err("max.connections.per.ip");
@@ -118,11 +122,19 @@ impl Limits {
         Self {
             listener: own.unwrap_or(usize::MAX),
             total: if spared { usize::MAX } else { count(config.max_connections) },
+            descriptors: descriptors_for_clients(),
             per_address: count(config.max_connections_per_ip),
             exceptions,
             read_from: config,
         }
     }
+}
+
+/// Leaves the logs' cache of open files its share, and some more for the quorum and for peers.
+/// Without that, a crowd of idle clients could stop all writes.
+fn descriptors_for_clients() -> usize {
+    let limit = usize::try_from(open_file_limit()).unwrap_or(usize::MAX);
+    limit - (limit / 4).min(4096) - (limit / 4).min(256)
 }
 
 fn exception(entry: &str) -> Option<(IpAddr, usize)> {

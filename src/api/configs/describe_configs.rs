@@ -18,13 +18,20 @@ use crate::security::Operation;
 
 /// A few bytes of request buy kilobytes of reply, so repeats of one resource are limited.
 const MAX_REPEATS: usize = 1000;
+/// So are groups, which need not exist to be described.
+const MAX_GROUPS: usize = 10_000;
+const GROUP: i8 = 32;
 
 pub async fn handle(cx: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let mut seen = BTreeSet::new();
     let mut results = Vec::new();
+    let mut groups = 0;
     for resource in &request.resources {
         seen.insert((resource.resource_type, &resource.resource_name));
-        let outcome = if results.len() >= seen.len() + MAX_REPEATS {
+        groups += usize::from(resource.resource_type == GROUP);
+        let outcome = if resource.resource_type == GROUP && groups > MAX_GROUPS {
+            Err(invalid(format!("The request names more than {MAX_GROUPS} groups")))
+        } else if results.len() >= seen.len() + MAX_REPEATS {
             Err(invalid(format!("The request repeats resources more than {MAX_REPEATS} times")))
         } else {
             describe(cx, resource)
