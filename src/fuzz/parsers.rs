@@ -90,7 +90,7 @@ pub fn settings(input: &[u8]) {
         let _ = config::validate_broker(config, &broker);
         let _ = (config::validate_topic(config, &topic), config::validate_group(config, &group));
         let config = config.with_overrides(&broker, &Properties::new());
-        let _ = (config.warnings(), config.describe_topic(&topic), config.group(&group));
+        let _ = (config.warnings(), config.describe_topic(&topic, 3), config.group(&group));
     }
 }
 

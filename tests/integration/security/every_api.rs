@@ -263,7 +263,9 @@ impl Walk {
         version: i16,
     ) -> BTreeSet<i16> {
         let reply = format!("{:?}", self.ann.call(request, version));
-        let has = |code: &i16| reply.contains(&format!("error_code: {code},"));
+        let has = |code: &i16| {
+            [",", " "].iter().any(|end| reply.contains(&format!("error_code: {code}{end}")))
+        };
         [29, 30, 31, 53].into_iter().filter(has).collect()
     }
 }
