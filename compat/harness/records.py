@@ -4,6 +4,7 @@ import gzip
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 from functools import reduce
 
 from harness.expect import equal
@@ -42,10 +43,10 @@ def batch(
     base_offset: int = 0,
     leader_epoch: int = -1,
     magic: int = 2,
-    payload: bytes | None = None,
-    **header: int,
+    **header: Any,
 ) -> bytes:
-    """A batch with a right checksum. `header` replaces header fields, truthfully or not."""
+    """A batch with a right checksum. `header` replaces header fields or the `payload`, truthfully or not."""
+    payload: bytes | None = header.pop("payload", None)
     base = records[0].timestamp if records else TIME
     fields = {
         "attributes": 0,
