@@ -4,8 +4,8 @@ import gzip
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 from functools import reduce
+from typing import Any
 
 from harness.expect import equal
 from harness.schema import Message, Reader, varint
