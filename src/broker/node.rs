@@ -106,7 +106,10 @@ pub async fn run(
         }
         server.set_ready();
         on_event(Event::Ready);
-        std::future::pending().await
+        loop {
+            node.replicas.led_late().await;
+            publisher.attach(&node);
+        }
     };
     let outcome = tokio::select! {
         biased;

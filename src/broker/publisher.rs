@@ -35,7 +35,8 @@ impl Publisher {
         Box::new(move |image| this.publish(image))
     }
 
-    /// From now on the node hosts what the images assign to it.
+    /// From now on the node hosts what the images assign to it. Calling it again makes the
+    /// coordinators look again at what this node leads.
     pub fn attach(&self, node: &Arc<Node>) {
         let mut state = self.state.lock();
         state.node = Arc::downgrade(node);

@@ -86,7 +86,8 @@ impl Leader {
     /// however long the partition was idle.
     pub fn log_grew(&mut self, previous_end: i64, now: Instant) {
         for follower in self.followers.iter_mut().filter(|f| f.end_offset >= previous_end) {
-            follower.caught_up_at = Some(now);
+            // One that has left the ISR has to fetch again before it counts.
+            follower.caught_up_at = follower.caught_up_at.and(Some(now));
         }
     }
 

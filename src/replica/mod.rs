@@ -59,6 +59,7 @@ struct Shared {
     /// Partitions with something to tell the controller.
     reports: mpsc::UnboundedSender<Arc<Partition>>,
     follower_start_moved: Notify,
+    led_late: Notify,
     leader_throttle: Throttle,
     follower_throttle: Throttle,
 }
@@ -112,6 +113,7 @@ impl Replicas {
             image: ArcSwap::default(),
             reports,
             follower_start_moved: Notify::new(),
+            led_late: Notify::new(),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
         });
@@ -163,6 +165,11 @@ impl Replicas {
 
     pub fn broker_address(&self, id: i32) -> Option<String> {
         self.shared.broker_address(id)
+    }
+
+    /// Resolves when a replica that was truncating takes the leadership that an earlier image gave it.
+    pub async fn led_late(&self) {
+        self.shared.led_late.notified().await;
     }
 
     /// Takes up the roles that `image` gives this broker. It does no I/O.

@@ -75,8 +75,12 @@ impl Input {
     }
 
     /// False once a frame and a little more are waiting their turn.
-    pub fn wants_more(&self) -> bool {
-        self.next.is_none() || self.buffer.len() < MIN_READ / 2
+    pub fn wants_more(&mut self) -> bool {
+        match self.peek() {
+            Ok(None) => true,
+            Ok(Some(_)) => self.buffer.len() < MIN_READ / 2,
+            Err(_) => false,
+        }
     }
 
     /// Also true of one that the next read will begin.
@@ -89,7 +93,7 @@ impl Input {
         self.large.as_ref().filter(|large| large.lease.size() > 0).map(|large| large.started)
     }
 
-    /// Reads some more. Returns false at the end of the stream. Safe to cancel.
+    /// Reads some more, if [`Input::wants_more`]. Returns false at the end of the stream. Safe to cancel.
     pub async fn fill(&mut self, socket: &mut Socket) -> io::Result<bool> {
         let len = if self.next.is_none() && self.large.is_none() {
             self.announced()?.unwrap_or(0)

@@ -207,3 +207,18 @@ fn a_silent_connection_is_closed_but_a_long_poll_is_not() {
     assert_eq!(client.call(&parked, 12).error_code, 0);
     assert!(client.is_closed());
 }
+
+#[test]
+fn requests_behind_a_full_pipeline_wait_their_turn() {
+    let cluster = Cluster::start(1).unwrap();
+    let mut client = Client::connect(cluster.address(1));
+    client.create_topic("t", 1);
+    let sizes = (0..3000).map(|at| if at % 257 == 256 { 100_000 } else { 200 });
+    let requests = sizes.map(|size| Client::produce_request("t", 0, Batch::of(&[vec![0; size]])));
+    let frames: Vec<u8> = requests.flat_map(|request| client.frame(&request, 9)).collect();
+    client.send_bytes(&frames);
+    for offset in 0..3000 {
+        let produced = client.receive::<ProduceRequest>(9).1;
+        assert_eq!(produced.responses[0].partition_responses[0].base_offset, offset);
+    }
+}

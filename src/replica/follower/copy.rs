@@ -112,6 +112,9 @@ impl Partition {
         state.high_watermark = state.high_watermark.clamp(offsets.start, offsets.end);
         state.last_stable_offset = self.log.set_high_watermark(state.high_watermark);
         self.take_role(state);
+        if matches!(state.role, Role::Leader(_)) {
+            self.shared.led_late.notify_one();
+        }
         self.advance(state);
         state.watchers.wake_all();
         result

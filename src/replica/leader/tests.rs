@@ -118,3 +118,14 @@ fn a_follower_that_is_always_one_fetch_behind_stays_in_sync() {
         assert!(!story.shrinks(offset + 2));
     }
 }
+
+#[test]
+fn a_follower_that_left_while_the_log_was_idle_does_not_hold_the_next_write() {
+    let mut story = Story::with_isr(&[1, 2, 3]);
+    story.fetch(3, 10, 10);
+    story.assignment.isr.pop();
+    story.leader.assign(&story.assignment, story.now);
+    story.leader.log_grew(10, story.now);
+    story.fetch(2, 11, 11);
+    assert_eq!(story.replicated(), 11);
+}
