@@ -33,6 +33,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub fn frames(input: &[u8]) {
     let outcome = with_node(&MemoryDisk::new(0), &[], false, async |pipes| {
         fill(pipes, 1).await;
+        // Opened first, since a request may rightly limit new connections.
+        let mut bystander = Connection::new(pipes.open());
+        read(&mut bystander).await.unwrap();
         let mut socket = pipes.open();
         for frame in parts(input) {
             let exchange = async {
@@ -45,7 +48,7 @@ pub fn frames(input: &[u8]) {
                 socket = pipes.open();
             }
         }
-        read(pipes).await.expect("the node still serves");
+        read(&mut bystander).await.expect("the node still serves");
     });
     outcome.expect("the node runs");
 }
@@ -95,7 +98,7 @@ pub fn recovery(input: &[u8]) {
         disk.replace(path, &content).unwrap();
     }
     let _ = with_node(&disk, &[], true, async |pipes| {
-        let _ = timeout(PATIENCE, read(pipes)).await;
+        let _ = timeout(PATIENCE, read(&mut Connection::new(pipes.open()))).await;
         let _ = timeout(PATIENCE, produce(&mut Connection::new(pipes.open()), 6)).await;
     });
 }
@@ -171,11 +174,11 @@ async fn produce(client: &mut Connection, sequence: i32) -> io::Result<i16> {
     Ok(client.call(&request, 9).await?.responses[0].partition_responses[0].error_code)
 }
 
-async fn read(pipes: &Pipes) -> io::Result<()> {
+async fn read(client: &mut Connection) -> io::Result<()> {
     let partition = FetchPartition::default().with_partition_max_bytes(1 << 20);
     let wanted = FetchTopic::default().with_topic(topic()).with_partitions(vec![partition]);
     let request = FetchRequest::default().with_topics(vec![wanted]);
-    Connection::new(pipes.open()).call(&request, 12).await.map(drop)
+    client.call(&request, 12).await.map(drop)
 }
 
 /// A network with one listener, on which every outgoing call is refused.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{block_on, overlay, parts};
 use crate::config::{self, Config, LiveConfig, Properties, Scope};
 use crate::coordinator::{Now, Shard};
+use crate::error::ErrorCode;
 use crate::group::GroupShard;
 use crate::host::Host;
 use crate::record::{self, Batch, BatchBuilder, Compression};
@@ -36,8 +37,12 @@ pub fn batches(input: &[u8]) {
         ("message.timestamp.type", "LogAppendTime"),
     ][usize::from(setting) % 4];
     let topic = defaults().topic(&Properties::from([(key.into(), value.into())]));
-    let Ok(stored) = record::validate(bytes.into(), &topic, 9, Host::SEEDED_START_MS) else {
-        return;
+    let stored = match record::validate(bytes.into(), &topic, 9, Host::SEEDED_START_MS) {
+        Ok(stored) => stored,
+        Err(invalid) => {
+            // No codec can make this little into as much as the limit.
+            return assert!(length > 1024 || invalid.error.code != ErrorCode::MessageTooLarge);
+        }
     };
     let (batch, mut count) = (Batch::parse(&stored).unwrap(), 0);
     batch.check_crc().unwrap();

@@ -1,5 +1,7 @@
 //! A short seeded run of each target, and the inputs that once made one fail.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -36,4 +38,11 @@ fn a_node_survives_arbitrary_requests_and_damaged_files() {
         logins(&input);
         recovery(&input);
     }
+}
+
+#[test]
+fn a_damaged_zstd_frame_does_not_grow_the_buffer_to_its_limit() {
+    let input = "BAAAAAAAAAAAAAAAAAAAEAAAAAAAAAEA9QAAAAAA/QAAAAAAAAAA//8AAAAAAAAAAAAAAAAA//8AAAAA/AAQ\
+         AAAAAAAAAAAAAAAAAAAAAAAAAAD/AAAAAAAAAP///////wAAAAAAAAAA/wAAAAAAAGUlJQ==";
+    batches(&BASE64_STANDARD.decode(input).unwrap());
 }

@@ -11,6 +11,9 @@ use super::{Fault, Output};
 /// `ZSTD_error_dstSize_tooSmall`, as the library returns it. The number is part of its stable API.
 const OUTPUT_TOO_SMALL: usize = 70_usize.wrapping_neg();
 
+/// A block takes at least three bytes and gives at most 128 KiB.
+const MAX_EXPANSION: usize = (128 << 10) / 3 + 1;
+
 thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
@@ -24,7 +27,10 @@ pub fn decompress(input: &[u8], output: &mut Output) -> Result<(), Fault> {
         let room = output.room(wanted)?;
         match DECOMPRESSOR.with_borrow_mut(|context| context.decompress(room, input)) {
             Ok(written) => return output.advance(written),
-            Err(OUTPUT_TOO_SMALL) => wanted = room.len() + 1,
+            // Some damaged frames get this answer however much room they are given.
+            Err(OUTPUT_TOO_SMALL) if room.len() / MAX_EXPANSION < input.len() => {
+                wanted = room.len() + 1;
+            }
             Err(_) => return Err(Fault::Malformed),
         }
     }
