@@ -14,6 +14,7 @@ from harness.run import Run
 
 _LIBRDKAFKA_AT_ONCE = 8
 _LIBRDKAFKA_LONGEST = "0113"
+_LIBRDKAFKA_NO_AUTO_CREATE = "0045-subscribe_update"
 _TIMEOUT = 1800
 
 
@@ -58,32 +59,43 @@ def _librdkafka(
     run: Run, protocol: str, extra: dict[str, str] | None = None, at_once: int = _LIBRDKAFKA_AT_ONCE
 ) -> None:
     home = install.librdkafka()
-    cluster = Cluster(
-        run, 3, {"num.partitions": 4, "group.initial.rebalance.delay.ms": 3000, **(extra or {})}
-    )
-    settings = {"metadata.broker.list": cluster.bootstrap, "test.timeout.multiplier": 3}
-    env = {
-        "BROKERS": cluster.bootstrap,
-        "CI": "true",
-        "KAFKA_PATH": str(install.kafka()),
-        "LD_LIBRARY_PATH": f"{home / 'src'}:{home / 'src-cpp'}",
-        "RDKAFKA_TEST_CONF": str(run.properties("test", settings)),
-        "TEST_CONSUMER_GROUP_PROTOCOL": protocol,
-        "TEST_KAFKA_VERSION": install.KAFKA_VERSION,
-    }
+    common = {"num.partitions": 4, "group.initial.rebalance.delay.ms": 3000, **(extra or {})}
+    names = sorted(_listed(run), key=lambda name: not name.startswith(_LIBRDKAFKA_LONGEST))
+    # The suite calls a broker set-up a scenario, and runs each test under just one.
+    clusters = {"default": Cluster(run, 3, common)}
+    if _LIBRDKAFKA_NO_AUTO_CREATE in names:
+        clusters["noautocreate"] = Cluster(run, 3, common | {"auto.create.topics.enable": "false"})
 
-    def test(name: str) -> None:
-        own = {"TESTS": name[:4], "TEST_REPORT": str(run.path(f"{name}.json"))}
-        process = run.spawn(name, "./test-runner", "-L", "-p1", env=env | own, cwd=home / "tests")
+    def verdicts(name: str, scenario: str) -> dict[str, str]:
+        bootstrap = clusters[scenario].bootstrap
+        settings = {"metadata.broker.list": bootstrap, "test.timeout.multiplier": 3}
+        env = {
+            "BROKERS": bootstrap,
+            "CI": "true",
+            "KAFKA_PATH": str(install.kafka()),
+            "LD_LIBRARY_PATH": f"{home / 'src'}:{home / 'src-cpp'}",
+            "RDKAFKA_TEST_CONF": str(run.properties("test", settings)),
+            "TESTS": name[:4],
+            "TEST_CONSUMER_GROUP_PROTOCOL": protocol,
+            "TEST_KAFKA_VERSION": install.KAFKA_VERSION,
+            "TEST_REPORT": str(run.path(f"{name}.json")),
+            "TEST_SCENARIO": scenario,
+        }
+        process = run.spawn(name, "./test-runner", "-L", "-p1", env=env, cwd=home / "tests")
         status = process.wait(_TIMEOUT)
         log = re.sub(r"\x1b\[\d+m", "", process.errors() + process.output())
         reasons = re.findall(r"### Test .* failed at .*\n.*", log)[:1]
         expect(status == 0, f"exit status {status}; see {process.name}.err\n{''.join(reasons)}")
         # A file may hold several tests. `-L` filters out those that use no broker of ours.
-        verdicts = re.findall(rf"^\| {name[:4]}\w+ +\| +(\w+) \|(?!.*negative test flags)", log, re.MULTILINE)
-        equal(set(verdicts), {"PASSED"}, f"verdicts in {process.name}.out")
+        return dict(re.findall(rf"(?m)^\| ({name[:4]}\w+) +\| +(\w+) \|(?!.*negative test flags)", log))
 
-    names = sorted(_listed(run), key=lambda name: not name.startswith(_LIBRDKAFKA_LONGEST))
+    def test(name: str) -> None:
+        scenarios = list(clusters) if name == _LIBRDKAFKA_NO_AUTO_CREATE else ["default"]
+        found = [item for scenario in scenarios for item in verdicts(name, scenario).items()]
+        passed = {test for test, verdict in found if verdict == "PASSED"}
+        expect(passed, "no test ran")
+        equal([(test, verdict) for test, verdict in found if test not in passed], [], "tests not passed")
+
     pool = ThreadPoolExecutor(at_once)
     run.callback(pool.shutdown, wait=False, cancel_futures=True)
     list(pool.map(lambda name: run.named_case(name, lambda: test(name)), names))

@@ -33,7 +33,7 @@ pub struct ReadRequest {
 #[derive(Default)]
 pub struct Read {
     pub chunks: SmallVec<[Chunk; 2]>,
-    /// In the order of their markers.
+    /// Each producer's are in ascending order.
     pub aborted: Vec<AbortedTxn>,
 }
 
@@ -68,7 +68,7 @@ impl Log {
         state.tail.read(&request, end).map(Ok)
     }
 
-    /// Blocks. It stops at the end of a segment, so it may return less than there is.
+    /// Blocks. It reads from one segment's file at most, so it may return less than there is.
     pub fn read(&self, mut request: ReadRequest) -> Result<Read, ApiError> {
         let files = self.files_to_read()?;
         loop {
@@ -140,6 +140,15 @@ impl Files<'_> {
         }
         if request.with_aborted && len > 0 {
             read.aborted = self.aborted(request.offset..upper)?;
+        }
+        // Going on into memory spares a round trip, and hides how far the write-behind has come.
+        if len > 0 && end == view.size {
+            let max_bytes = request.max_bytes.saturating_sub(len);
+            let rest = ReadRequest { offset: upper, max_bytes, at_least_one: false, ..*request };
+            if let Some(Ok(rest)) = self.log.read_cached(rest) {
+                read.chunks.extend(rest.chunks);
+                read.aborted.extend(rest.aborted.iter().filter(|txn| txn.first_offset >= upper));
+            }
         }
         Ok(Some(read))
     }

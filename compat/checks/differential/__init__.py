@@ -73,7 +73,7 @@ class Comparison:
             expect(not broken, f"the scenario fails on Kafka: {broken}")
             for kafka, subject in zip(expected, actual, strict=False):
                 self._compared.add((kafka.api, kafka.version))
-                if lines := self._unexplained(kafka, subject):
+                if lines := self._unexplained(scenario, kafka, subject):
                     problem = f"{kafka.place} {kafka.api}\n" + "".join(f"    {line}\n" for line in lines)
                     problems[problem].append(kafka.version)
                     requests.setdefault(problem, brief(kafka.request).replace(prefix, ""))
@@ -101,10 +101,10 @@ class Comparison:
             "undocumented differences",
         )
 
-    def _unexplained(self, kafka: Exchange, subject: Exchange) -> list[str]:
+    def _unexplained(self, scenario: Scenario, kafka: Exchange, subject: Exchange) -> list[str]:
         lines = []
         for path, expected, actual in _differences(kafka.reply, subject.reply):
-            difference = Difference(kafka, path, expected, actual)
+            difference = Difference(scenario.body.__name__, kafka, path, expected, actual)
             if known := next((known for known in KNOWN if known.covers(difference)), None):
                 self._met.add(known)
             else:

@@ -66,10 +66,8 @@ class Flattener:
         return facts
 
     def _struct(self, message: Message, path: str, facts: Facts) -> None:
-        for field, value in message.items():
+        for field, value in _with_decoded_records(message).items():
             here = path + field
-            if field == "Records" and value is not None:
-                value = records.decode(value)
             if field.endswith("ErrorMessage"):
                 # The wording is each broker's own.
                 if value and message.get("ErrorCode", True):
@@ -130,6 +128,17 @@ class Flattener:
     def _label(self, kind: str, value: Any) -> str:
         count = sum(known == kind for known, _ in self._labels)
         return self._labels.setdefault((kind, value), f"<{kind} {count + 1}>")
+
+
+def _with_decoded_records(message: Message) -> Message:
+    if message.get("Records") is None:
+        return message
+    batches = records.decode(message["Records"])
+    end = max((batch["base_offset"] + batch["last_offset_delta"] for batch in batches), default=-1)
+    # Kafka also lists transactions that begin after the last record, which no client looks at.
+    aborted = message["AbortedTransactions"]
+    aborted = aborted and [transaction for transaction in aborted if transaction["FirstOffset"] <= end]
+    return message | {"Records": batches, "AbortedTransactions": aborted}
 
 
 def _is_generated(field: str, value: Any) -> bool:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from checks.differential.session import Exchange
+from harness.records import TIME
 
 
 @dataclass
 class Difference:
+    scenario: str
     exchange: Exchange
     path: str
     kafka: Any
@@ -94,4 +96,23 @@ KNOWN = [
         lambda d: (d.kafka, d.klamm) == (3, 100) and "SessionId" in d.exchange.request,
     ),
     Known("A fetch from an unknown replica", r"Fetch .*", lambda d: d.exchange.request.get("ReplicaId") == 7),
+    Known(
+        "The source of `min.insync.replicas`",
+        r"(DescribeConfigs|CreateTopics) .*Configs\[min.insync.replicas\].(ConfigSource|Synonyms\[\d\])",
+        lambda d: (d.kafka, d.klamm) in ((3, 5), ("<item>", "<absent>")),
+    ),
+    Known(
+        "Synonyms of `node.id`", r"DescribeConfigs .*\[node.id\].Synonyms\[1\]", _values("<absent>", "<item>")
+    ),
+    Known(
+        "The largest timestamp after DeleteRecords",
+        r"ListOffsets .*\.(Offset|Timestamp)",
+        lambda d: (d.kafka, d.klamm) in ((4, 8), (TIME + 90, TIME + 70)),
+    ),
+    Known(
+        "Offset deltas out of order",
+        r"Produce .*\.(ErrorCode|BaseOffset|LogStartOffset)",
+        lambda d: d.scenario == "produce_offset_deltas_out_of_order" and (d.kafka, d.klamm) == (-1, 0),
+    ),
+    Known("Two mistakes in AlterReplicaLogDirs", r"AlterReplicaLogDirs .*\[5\].ErrorCode", _values(57, 3)),
 ]

@@ -190,7 +190,10 @@ impl ConsumerGroup {
         let assignor = self.assignor(turn.config);
         let profile = heartbeat.update(&self.members.entry(id.clone()).or_default().profile);
         let resubscribed = profile.is_some_and(|profile| self.update_profile(turn, id, profile));
-        let rematched = self.resolve_regexes(turn, heartbeat.may_describe);
+        // Kafka resolves a regex only after replying, and librdkafka's suite counts on a member
+        // getting the topics that it names one heartbeat before those that it matches.
+        let named_first = resubscribed && !self.members[id].profile.topics.is_empty();
+        let rematched = !named_first && self.resolve_regexes(turn, heartbeat.may_describe);
         self.update_epoch(
             turn,
             resubscribed || rematched || assignor != self.assignor(turn.config),

@@ -141,6 +141,19 @@ fn a_regex_follows_the_whole_names_that_the_client_may_see() {
 }
 
 #[test]
+fn named_topics_are_assigned_a_heartbeat_before_matched_ones() {
+    let mut story = Story::new(&[]);
+    for name in ["named", "log-a"] {
+        story.set_topic(name, 1);
+    }
+    let join = subscribe("a")
+        .with_subscribed_topic_names(Some(vec![StrBytes::from("named").into()]))
+        .with_subscribed_topic_regex(Some("log-.".into()));
+    assert_eq!(story.beat(&join), told(2, "named[0]"));
+    assert_eq!(story.beat(&beat_request("a", 2)), told(3, "log-a[0] named[0]"));
+}
+
+#[test]
 fn a_static_member_restarts_without_a_rebalance() {
     let mut story = Story::new(&[("group.consumer.max.size", "1")]);
     let instance = Some(StrBytes::from("i"));

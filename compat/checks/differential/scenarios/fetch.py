@@ -118,6 +118,8 @@ def list_offsets(s: Session) -> None:
     delete_records(s, topic, 1)
     for timestamp in (EARLIEST, 0, MAX_TIMESTAMP):
         list_offset(s, topic, timestamp)
+    delete_records(s, topic, 6)
+    list_offset(s, topic, MAX_TIMESTAMP)
 
 
 @scenario("OffsetForLeaderEpoch")
@@ -148,6 +150,6 @@ def log_dirs(s: Session) -> None:
     produce(s, topic, batch(Record()))
     s.call("DescribeLogDirs", Topics=wanted)
     s.call("DescribeLogDirs", Topics=[])
-    for path in (str(s.node.log_dirs[0]), str(s.node.folder / "unknown")):
-        s.call("AlterReplicaLogDirs", Dirs=[{"Path": path, "Topics": [{"Name": topic, "Partitions": [0]}]}])
-        s.call("AlterReplicaLogDirs", Dirs=[{"Path": path, "Topics": [{"Name": topic, "Partitions": [5]}]}])
+    topics = [{"Name": topic, "Partitions": [0, 5]}]
+    for path in (s.node.log_dirs[0], s.node.folder / "unknown"):
+        s.call("AlterReplicaLogDirs", Dirs=[{"Path": str(path), "Topics": topics}])

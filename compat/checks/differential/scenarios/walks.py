@@ -50,7 +50,8 @@ def random_log_traffic(s: Session) -> None:
         lambda: produce(s, topic, batch(*records(below(1, 5))), below(2), Acks=pick([1, -1])),
         lambda: produce(s, topic, idempotent(), below(2)),
         lambda: fetch(s, topic, *(at(below(30), n, PartitionMaxBytes=below(600)) for n in (0, 1))),
-        lambda: list_offset(s, topic, pick([LATEST, EARLIEST, MAX_TIMESTAMP]), PartitionIndex=below(2)),
+        lambda: list_offset(s, topic, pick([LATEST, EARLIEST]), PartitionIndex=below(2)),
+        lambda: list_offset(s, topic, MAX_TIMESTAMP),
         lambda: list_offset(s, topic, TIME + below(110), PartitionIndex=below(2)),
         lambda: delete_records(s, topic, below(8), 1),
     )
