@@ -63,10 +63,11 @@ def _librdkafka(
     names = sorted(_listed(run), key=lambda name: not name.startswith(_LIBRDKAFKA_LONGEST))
     # The suite calls a broker set-up a scenario, and runs each test under just one.
     clusters = {"default": Cluster(run, 3, common)}
-    if _LIBRDKAFKA_NO_AUTO_CREATE in names:
+    # The tests of this one expect eager rebalances.
+    if _LIBRDKAFKA_NO_AUTO_CREATE in names and protocol == "classic":
         clusters["noautocreate"] = Cluster(run, 3, common | {"auto.create.topics.enable": "false"})
 
-    def verdicts(name: str, scenario: str) -> dict[str, str]:
+    def passes(name: str, scenario: str) -> None:
         bootstrap = clusters[scenario].bootstrap
         settings = {"metadata.broker.list": bootstrap, "test.timeout.multiplier": 3}
         env = {
@@ -86,15 +87,16 @@ def _librdkafka(
         log = re.sub(r"\x1b\[\d+m", "", process.errors() + process.output())
         reasons = re.findall(r"### Test .* failed at .*\n.*", log)[:1]
         expect(status == 0, f"exit status {status}; see {process.name}.err\n{''.join(reasons)}")
-        # A file may hold several tests. `-L` filters out those that use no broker of ours.
-        return dict(re.findall(rf"(?m)^\| ({name[:4]}\w+) +\| +(\w+) \|(?!.*negative test flags)", log))
+        rows = re.findall(rf"(?m)^\| ({name[:4]}\w+) +\| +(\w+) \|.*?\| *(.*)", log)
+        # A file may hold several tests. The runner leaves out, whatever the broker, those of another
+        # scenario (giving no reason) and those that use no broker of ours.
+        left_out = [("SKIPPED", ""), ("SKIPPED", "Filtered due to negative test flags")]
+        verdicts = {verdict for _, verdict, reason in rows if (verdict, reason.strip()) not in left_out}
+        equal(verdicts, {"PASSED"}, f"verdicts in {process.name}.out")
 
     def test(name: str) -> None:
-        scenarios = list(clusters) if name == _LIBRDKAFKA_NO_AUTO_CREATE else ["default"]
-        found = [item for scenario in scenarios for item in verdicts(name, scenario).items()]
-        passed = {test for test, verdict in found if verdict == "PASSED"}
-        expect(passed, "no test ran")
-        equal([(test, verdict) for test, verdict in found if test not in passed], [], "tests not passed")
+        for scenario in clusters if name == _LIBRDKAFKA_NO_AUTO_CREATE else ["default"]:
+            passes(name, scenario)
 
     pool = ThreadPoolExecutor(at_once)
     run.callback(pool.shutdown, wait=False, cancel_futures=True)

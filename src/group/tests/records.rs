@@ -9,6 +9,7 @@ fn varied_log() -> Vec<Record> {
     story.commit(1).unwrap();
     story.pair();
     story.beat(&subscribe("a").with_subscribed_topic_regex(Some("t.*".into()))).unwrap();
+    story.beat(&subscribe("a")).unwrap();
     story.beat(&beat_request("a", -1)).unwrap();
     let records = story.log.into_iter().filter_map(|logged| match logged {
         Logged::Record(record, _) => Some(record),
