@@ -11,7 +11,7 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::dispatch::Respond;
 use super::{Context, Reply};
@@ -62,11 +62,12 @@ pub async fn handle(
     drop(writer);
 
     let patience = Duration::from_millis(request.timeout_ms.max(0) as u64);
+    // Kafka's timeout is for followers, so a client may well send 0 where it expects none.
+    let for_followers = acks == Ok(Acks::All) && commit.is_replicated();
+    let deadline =
+        Instant::now() + if for_followers { patience } else { patience.max(DISK_PATIENCE) };
     async move {
-        // Kafka's timeout is for followers, so a client may well send 0 where it expects none.
-        let for_followers = acks == Ok(Acks::All) && commit.is_replicated();
-        let patience = if for_followers { patience } else { patience.max(DISK_PATIENCE) };
-        let _ = timeout(patience, commit.wait()).await;
+        let _ = timeout_at(deadline, commit.wait()).await;
         let partitions =
             response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for (partition, result) in
