@@ -81,8 +81,8 @@ pub fn recover(
 
     let stopped_cleanly = session.as_ref().is_some_and(|session| session.clean);
     let journal = match &session {
-        Some(session) => replay(&volume, &logs, session.generation)?,
-        None => Vec::new(),
+        Some(session) if !session.clean => replay(&volume, &logs, session.generation)?,
+        _ => Vec::new(),
     };
     let lost = !logs.is_empty() && may_have_lost(host, session.as_ref());
     volume.set_unreported_loss(lost);

@@ -179,7 +179,10 @@ fn check_names_a_rotten_batch_and_repair_removes_only_that_one() {
 
 #[test]
 fn damage_in_the_catalog_or_the_synced_journal_stops_the_start_until_repaired() {
-    for file in ["catalog", "journal"] {
+    // In the first frame's length, its generation and its payload.
+    for (file, position) in
+        ["catalog", "journal"].into_iter().flat_map(|file| [(file, 5), (file, 9), (file, 30)])
+    {
         let mut machine = filled();
         machine.run(async |node| {
             for _ in 0..2 {
@@ -189,7 +192,7 @@ fn damage_in_the_catalog_or_the_synced_journal_stops_the_start_until_repaired() 
             pause(2000).await;
         });
         for name in machine.names("/a").iter().filter(|name| name.starts_with(file)) {
-            machine.flip_byte(&format!("/a/{name}"), 30);
+            machine.flip_byte(&format!("/a/{name}"), position);
         }
         assert!(refusal_to_start(&mut machine).contains("is damaged at byte 0"));
         assert_eq!(machine.check("/a", true).repairs.len(), 1);

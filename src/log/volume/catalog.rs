@@ -84,7 +84,7 @@ impl Catalog {
         let file = allow(OpenFile::open(disk, path.clone(), Mode::Existing), Fault::is_not_found)?;
         let (mut contents, mut len) = (Contents::default(), 0);
         if let Some(file) = &file {
-            len = frames::read(file, GENERATION, |position, payload| {
+            len = frames::read(file, GENERATION, u64::MAX, |position, payload| {
                 contents.last_frame = position;
                 contents.apply(&payload).map_err(|error| Fault::damaged(&path, position, error))
             })?;

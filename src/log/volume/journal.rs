@@ -12,13 +12,16 @@ use parking_lot::Mutex;
 
 use super::frames::{self, HEADER_LEN};
 use crate::host::{Disk, Mode};
-use crate::log::KIB;
 use crate::log::fault::{At, Fault, Result, allow};
 use crate::log::open_files::OpenFile;
+use crate::log::{KIB, MIB};
 use crate::record::Batch;
 
 /// A small frame that lengthens the file brings this many zeros along for the next ones.
 const GROWTH: usize = 64 * KIB;
+/// How far past a bad frame recovery looks for good ones. The rest of the file is old frames, and
+/// appends wait long before a group is this large.
+const REACH: u64 = 16 * MIB as u64;
 
 pub struct JournalEntry<'a> {
     pub journal_id: u64,
@@ -88,7 +91,7 @@ impl JournalFiles {
         for generation in [generation, generation.wrapping_add(1)] {
             let file = OpenFile::open(disk, Self::path(dir, generation), Mode::Existing);
             let Some(file) = allow(file, Fault::is_not_found)? else { continue };
-            let end = frames::read(&file, generation, |position, payload| {
+            let end = frames::read(&file, generation, REACH, |position, payload| {
                 let mut rest = &payload[..];
                 while !rest.is_empty() {
                     let (entry, batch) = JournalEntry::take(&mut rest)
