@@ -21,6 +21,7 @@ from checks import (
     soak,
     streams,
     suites,
+    takeover,
     tools,
     walkthrough,
 )
@@ -39,6 +40,8 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "librdkafka-acls": suites.librdkafka_acls,
     "security": security.one_node,
     "security-cluster": security.three_nodes,
+    "import": takeover.one_node,
+    "import-cluster": takeover.three_nodes,
     "streams": streams.check,
     "connect": connect.check,
     "faults": faults.processes,

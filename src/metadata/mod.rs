@@ -25,9 +25,11 @@ pub use controller::{
     check_partition_budget, check_topic_name, no_such_topic,
 };
 pub use handle::{Metadata, Outcomes};
+#[cfg(test)]
+pub use image::Loss;
 pub use image::{
-    Broker, ConfigResource, Configs, Endpoint, Image, Loss, Nodes, OFFSETS_TOPIC, Partition,
-    TRANSACTIONS_TOPIC, Topic, TopicChange, is_internal_topic,
+    Broker, ConfigResource, Configs, Endpoint, Image, Nodes, OFFSETS_TOPIC, Partition,
+    TRANSACTIONS_TOPIC, Topic, is_internal_topic,
 };
 pub use messages::Progress;
 pub use quorum::{Member, exists_in, seed};

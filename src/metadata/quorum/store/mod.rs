@@ -381,3 +381,6 @@ impl RaftLogStorage<Types> for Store {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;
