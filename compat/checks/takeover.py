@@ -59,7 +59,7 @@ def _check(run: Run, size: int) -> None:
     run.case(a_retry_is_recognised_and_ids_stay_fresh, past, klamm)
     run.case(an_open_transaction_can_commit, past, tools)
     run.case(users_log_in_under_their_acls, klamm)
-    run.case(another_broker_joins_and_shares_the_internal_topics, klamm)
+    run.case(another_node_joins_the_quorum_and_the_internal_topics, klamm)
     run.case(a_second_import_changes_nothing, past, klamm)
     run.case(kafka_starts_again, past)
 
@@ -86,11 +86,14 @@ class Past:
         tools.consume("reborn", 4, "--group readers --from-beginning")
         tools("configs --alter --user ann --add-config SCRAM-SHA-256=[password=ann-secret]")
         tools("configs --alter --user ann --add-config producer_byte_rate=5000000")
-        tools("configs --alter --entity-type brokers --entity-default --add-config log.retention.ms=999999999")
+        tools(
+            "configs --alter --entity-type brokers --entity-default --add-config log.retention.ms=999999999"
+        )
         tools("configs --alter --entity-type client-metrics --entity-name telemetry --add-config metrics=org")
-        tools("acls --add --allow-principal User:ann --operation Read --topic reb --resource-pattern-type prefixed")
-        tools("acls --add --allow-principal User:ann --operation Read --topic orders")
-        tools("acls --remove --force --allow-principal User:ann --operation Read --topic orders")
+        reader = "--allow-principal User:ann --operation Read"
+        tools(f"acls --add {reader} --topic reb --resource-pattern-type prefixed")
+        tools(f"acls --add {reader} --topic orders")
+        tools(f"acls --remove --force {reader} --topic orders")
 
         self.producer = _init_producer(kafka, None)
         self.retried = batch(_record("once"), **_header(self.producer, 0))
@@ -121,8 +124,8 @@ class Imported(Cluster):
         super().__init__(past.run, 1, _AUTHORIZER, target="klamm")
 
     def _configure(self, node: Node, controller: bool) -> None:
-        super()._configure(node, controller)
-        if not controller:
+        super()._configure(node, controller=True)
+        if node.id != 1:
             return
         listeners = f"PLAINTEXT://{node.address},CONTROLLER://{node.controller_address}"
         with node.properties.open("a") as file:
@@ -144,7 +147,9 @@ def serve_points_to_import(past: Past) -> None:
 
 def losses_are_named_before_anything_is_written(past: Past) -> None:
     matches(past.spawn_import("--dry-run").finish(), "^Not carried over: .*client metrics .*telemetry")
-    matches(_refusal(past.spawn_import(sources=past.sources[-2:-1])), "^Lost: All records of", "--accept-losses")
+    matches(
+        _refusal(past.spawn_import(sources=past.sources[-2:-1])), "^Lost: All records of", "--accept-losses"
+    )
 
     copies = [past.run.path("damaged") for _ in past.sources]
     for source, copy in zip(past.sources, copies, strict=True):
@@ -175,7 +180,10 @@ def tools_describe_the_same_cluster(past: Past, tools: Tools) -> None:
     for command, expected in zip(_DESCRIPTIONS, past.descriptions, strict=True):
         equal(_describe(tools, command), expected, command)
     topics = _topics(tools.cluster)
-    equal({key: value[0] for key, value in topics.items()}, {key: value[0] for key, value in past.topics.items()})
+    equal(
+        {key: value[0] for key, value in topics.items()},
+        {key: value[0] for key, value in past.topics.items()},
+    )
     expect(all(topics[key][1] > past.topics[key][1] for key in topics), f"leader epochs fell: {topics}")
     matches(tools("configs --describe --topic orders"), "segment.bytes=1048576", "retention.ms=-1")
     matches(tools("configs --describe --entity-type brokers --entity-default"), "log.retention.ms=999999999")
@@ -211,10 +219,11 @@ def users_log_in_under_their_acls(klamm: Imported) -> None:
     matches(listed, '^ 1 topics:\n  topic "reborn"')
 
 
-def another_broker_joins_and_shares_the_internal_topics(klamm: Cluster) -> None:
+def another_node_joins_the_quorum_and_the_internal_topics(klamm: Cluster) -> None:
     joined = klamm.add_broker()
     klamm.wait_in_sync("__consumer_offsets")
     equal(sorted(klamm.partitions("__consumer_offsets", via=joined)[0]["IsrNodes"]), [1, 2], "ISR")
+    eventually(lambda: matches(Tools(klamm)("metadata-quorum describe --replication"), r"^2\s.*Follower"))
 
 
 def a_second_import_changes_nothing(past: Past, klamm: Cluster) -> None:
@@ -289,7 +298,9 @@ def _init_producer(cluster: Cluster, name: str | None) -> Message:
 
 def _produce(cluster: Cluster, topic: str, records: bytes, name: str | None = None) -> Message:
     data = [{"Name": topic, "PartitionData": [{"Index": 0, "Records": records}]}]
-    reply = cluster.leader(topic).call("Produce", 9, TransactionalId=name, Acks=-1, TimeoutMs=30000, TopicData=data)
+    reply = cluster.leader(topic).call(
+        "Produce", 9, TransactionalId=name, Acks=-1, TimeoutMs=30000, TopicData=data
+    )
     return _succeeded(reply["Responses"][0]["PartitionResponses"][0])
 
 
