@@ -13,6 +13,8 @@ use crate::config::Voter;
 pub struct Report {
     pub voter: Voter,
     pub status: Result<Status, Fault>,
+    /// Whether the stored membership has it, with a vote or without.
+    pub stored: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub fn list_of(voters: &[Voter]) -> BTreeSet<String> {
     voters.iter().map(name).collect()
 }
 
-/// `voters` is the stored membership, which is empty on a node without the controller role.
+/// `voters` are those of the stored membership. A node without the controller role has none.
 pub fn judge(
     me: &Status,
     controller: bool,
@@ -74,7 +76,11 @@ fn judge_member(me: &Status, ours: &str, voters: &BTreeSet<Member>, reports: &[R
              List them in controller.quorum.voters"
         ));
     }
-    Verdict::Join
+    // They may be of another cluster, whose clients would then be served this node's data.
+    let beyond = reports.iter().filter(|report| !voters.is_empty() && !report.stored);
+    absentees(beyond).map_or(Verdict::Join, |absent| {
+        Verdict::Wait(format!("{absent}, listed but not in this node's quorum"))
+    })
 }
 
 fn judge_founder(me: &Status, controller: bool, reports: &[Report]) -> Verdict {
@@ -164,6 +170,7 @@ mod tests {
         let report = |id: i32| Report {
             voter: Voter { id: Some(id), address: format!("host{id}") },
             status: find(id).ok_or(Fault::Refused),
+            stored: stored.contains(&id),
         };
         let reports: Vec<_> = me.list.iter().map(|id| report(id.parse().unwrap())).collect();
         let stored = stored.iter().map(|&id| node(id, None, &[]).member).collect();
@@ -207,6 +214,14 @@ mod tests {
         assert!(verdict(3, ALL, &up).starts_with("Stop"));
         assert_eq!(verdict(3, ALL, &up[1..]), "Join");
         assert!(verdict(3, &[3], &up[1..]).starts_with("Stop"));
+    }
+
+    #[test]
+    fn a_node_waits_for_listed_voters_beyond_its_quorum() {
+        let up = [node(1, Some("a"), ALL), node(2, None, ALL), node(3, Some("a"), ALL)];
+        assert!(verdict(1, &[1], &up[..2]).starts_with(r#"Wait("node 3"#));
+        assert_eq!(verdict(1, &[1], &up), "Join");
+        assert_eq!(verdict(1, ALL, &up[..1]), "Join");
     }
 
     #[test]

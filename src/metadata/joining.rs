@@ -51,7 +51,7 @@ impl Joining {
     async fn attempt(&mut self) -> anyhow::Result<Option<String>> {
         let node = self.node.clone();
         let reports = survey(&node).await;
-        let voters = node.view.borrow().voters();
+        let voters = node.raft.as_ref().map(|_| node.view.borrow().voters()).unwrap_or_default();
         match forming::judge(&node.status(), node.raft.is_some(), &voters, &reports) {
             Verdict::Stop(cause) => return Err(self.refusal(&cause)),
             Verdict::Wait(awaited) => return Ok(Some(awaited)),
@@ -75,7 +75,6 @@ impl Joining {
         let offset = match admission {
             Admission::Admitted { cluster_id, offset } if node.store.adopt(&cluster_id) => offset,
             Admission::Admitted { .. } => return Ok(Some("a leader of this cluster".to_owned())),
-            Admission::Waiting(awaited) => return Ok(Some(awaited)),
             Admission::Contested(address) if self.may_still_go() => {
                 return Ok(Some(format!("the former node {} at {address} to go", node.me.id)));
             }
@@ -98,9 +97,6 @@ impl Joining {
         {
             return Ok(Some(format!("the controller to register this broker: {error}")));
         }
-        if let Some(absent) = absent.filter(|_| node.view.borrow().voters().len() < reports.len()) {
-            tracing::info!("Serving, and waiting for {absent} before the quorum grows");
-        }
         Ok(None)
     }
 
@@ -109,7 +105,7 @@ impl Joining {
             bail!("Only a controller can found a cluster");
         };
         let mut seats = BTreeMap::from([(*me, self.seat(reports))]);
-        for Report { voter, status } in reports {
+        for Report { voter, status, .. } in reports {
             if let Ok(status) = status {
                 let endpoint = self.endpoint_at(&voter.address);
                 seats.entry(status.member).or_insert(Seat {
@@ -245,7 +241,7 @@ impl Joining {
 }
 
 /// Asks each listed voter who it is.
-pub async fn survey(node: &Node) -> Vec<Report> {
+async fn survey(node: &Node) -> Vec<Report> {
     let ask = async |voter: Voter| {
         let listed_as_us = voter.id == Some(node.me.id);
         let status = if listed_as_us {
@@ -253,7 +249,11 @@ pub async fn survey(node: &Node) -> Vec<Report> {
         } else {
             node.peers.discover(&voter.address).await
         };
-        Report { voter, status }
+        let membership = node.view.borrow().membership.clone();
+        let stored = membership.nodes().any(|(member, seat)| {
+            voter.id.map_or_else(|| seat.endpoint.address() == voter.address, |id| id == member.id)
+        });
+        Report { voter, status, stored }
     };
     join_all(node.config.get().voters.clone().into_iter().map(ask)).await
 }

@@ -122,8 +122,6 @@ pub enum Admission {
         cluster_id: String,
         offset: u64,
     },
-    /// The listed voters that have to be up before the quorum grows.
-    Waiting(String),
     /// Another node at this address has the id, and is not known to be gone.
     Contested(String),
     /// Another node at this address has the id, and has just answered.

@@ -9,22 +9,17 @@ use openraft::ChangeMembers;
 
 use super::Leader;
 use crate::error::{ApiError, ErrorCode};
-use crate::metadata::forming::{self, Report};
 use crate::metadata::image::Endpoint;
-use crate::metadata::joining::survey;
 use crate::metadata::messages::{Admission, ChangeVoter, Fault, Join};
 use crate::metadata::node::Node;
 use crate::metadata::quorum::{Member, Seat};
 
 impl Leader {
     pub(super) async fn admit(&self, node: &Node, join: Join) -> Result<Admission, Fault> {
-        if join.process != node.process {
-            if let Some(refusal) = rival(node, &join).await {
-                return Ok(refusal);
-            }
-            if let Some(awaited) = growth_awaits(node, &join).await {
-                return Ok(Admission::Waiting(awaited));
-            }
+        if join.process != node.process
+            && let Some(refusal) = rival(node, &join).await
+        {
+            return Ok(refusal);
         }
         if let Some(seat) = join.seat {
             self.seat(node, join.member, seat).await?;
@@ -206,31 +201,4 @@ async fn rival(node: &Node, join: &Join) -> Option<Admission> {
     // A broker's port does not say who is behind it, so the end of its heartbeats has to.
     let gone = (same_directory && same_address) || (old.fenced && (same_directory || same_address));
     (!gone && !node.peers.refuses(&address).await).then_some(Admission::Contested(address))
-}
-
-/// Our file may list voters beyond the membership. None of them is admitted until all are up and
-/// of no other cluster, so that a mistake in the list cannot leave a quorum half grown.
-async fn growth_awaits(node: &Node, join: &Join) -> Option<String> {
-    let membership = node.machine.membership();
-    let is_member = |id: i32| membership.nodes().any(|(member, _)| member.id == id);
-    if join.seat.is_none() || is_member(join.member.id) {
-        return None;
-    }
-    let mut beyond = survey(node).await;
-    beyond.retain(|Report { voter, status }| {
-        let id = voter.id.or(status.as_ref().ok().map(|status| status.member.id));
-        let seated = membership.nodes().any(|(_, seat)| seat.endpoint.address() == voter.address);
-        !id.map_or(seated, is_member)
-    });
-    let ours = node.store.cluster_id();
-    let mut listed = false;
-    for report in &mut beyond {
-        let Ok(status) = &report.status else { continue };
-        listed |= status.process == join.process;
-        if status.cluster_id.is_some() && status.cluster_id != ours {
-            report.status = Err(Fault::Stranger);
-        }
-    }
-    let listed = listed || beyond.iter().any(|report| report.voter.id == Some(join.member.id));
-    forming::absentees(&beyond).filter(|_| listed)
 }

@@ -1,3 +1,6 @@
+use std::thread;
+use std::time::{Duration, Instant};
+
 use kafka_protocol::ResponseError as Error;
 
 use super::*;
@@ -99,4 +102,29 @@ fn without_a_quorum_changes_fail_with_the_cause_and_work_again_after() {
     assert!(refused.error_message.unwrap().contains("majority of voters [1, 2, 3]"));
     start(&mut cluster, &others[..1]);
     admin.create_topic("u", 1);
+}
+
+#[test]
+fn a_loaded_healthy_cluster_has_no_elections() {
+    let cluster = Cluster::start(3).unwrap();
+    let mut admin = client(&cluster, 1);
+    admin.create_topic("t", 6);
+    let epochs = |admin: &mut Client| {
+        let partitions = admin.topic("t").partitions;
+        (quorum(admin).leader_epoch, partitions.iter().map(|p| p.leader_epoch).collect::<Vec<_>>())
+    };
+    let before = epochs(&mut admin);
+    // Long enough for every timeout to run out twice.
+    let until = Instant::now() + Duration::from_secs(4);
+    thread::scope(|scope| {
+        for partition in 0..6 {
+            let mut leader = admin.leader("t", partition);
+            scope.spawn(move || {
+                while Instant::now() < until {
+                    leader.produce("t", partition, Batch::of(&[[0; 4096]]));
+                }
+            });
+        }
+    });
+    assert_eq!(epochs(&mut admin), before);
 }

@@ -62,13 +62,8 @@ fn a_lone_node_grows_to_three_and_its_internal_topics_gain_replicas() {
 
     machines.list(&[1], &[1, 2, 3]);
     let Machines { mut cluster, .. } = machines;
-    start(&mut cluster, &[1]);
-    cluster.spawn(2).unwrap();
+    start(&mut cluster, &[1, 2, 3]);
     let mut admin = client(&cluster, 1);
-    admin.create_topic("meanwhile", 1);
-    assert_eq!(replica_ids(&quorum(&mut admin).current_voters), [1]);
-
-    start(&mut cluster, &[3]);
     await_voters(&mut admin, &[1, 2, 3]);
     await_isr(&mut admin, "__consumer_offsets", &[1, 2, 3]);
     assert_eq!(records(&mut admin, "t"), 1);

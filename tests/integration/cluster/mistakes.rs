@@ -63,3 +63,15 @@ fn a_node_that_lost_only_its_metadata_does_not_found_anew() {
     fs::remove_file(cluster.data_dir(1).join(QUORUM_LOG)).unwrap();
     assert_refused(&mut cluster, 1, "quorum.log");
 }
+
+#[test]
+fn a_lone_nodes_directory_waits_for_the_listed_voters_and_then_is_refused() {
+    let (mut lone, mut cluster) = (Cluster::start(1).unwrap(), Cluster::start(3).unwrap());
+    lone.stop(1).unwrap();
+    cluster.ids().for_each(|id| cluster.kill(id));
+    cluster.set(1, "log.dirs", lone.data_dir(1).display());
+    cluster.ids().for_each(|id| cluster.spawn(id).unwrap());
+    let message = format!("{:#}", cluster.wait_ready(1).expect_err("the node started"));
+    assert!(message.contains("is of cluster"), "{message}");
+    cluster.wait_ready(2).unwrap();
+}
