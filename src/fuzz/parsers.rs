@@ -7,7 +7,6 @@ use tokio::time::Instant;
 use super::{block_on, overlay, parts};
 use crate::config::{self, Config, LiveConfig, Properties, Scope};
 use crate::coordinator::{Now, Shard};
-use crate::error::ErrorCode;
 use crate::group::GroupShard;
 use crate::host::Host;
 use crate::record::{self, Batch, BatchBuilder, Compression};
@@ -28,7 +27,9 @@ pub fn batches(input: &[u8]) {
     bytes[8..12].copy_from_slice(&(length as u32).to_be_bytes());
     bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
     // Followers and recovery read batches that nothing has validated.
-    let _ = Batch::parse(&bytes).and_then(|batch| batch.for_each_record(|_| ()));
+    let read = Batch::parse(&bytes).and_then(|batch| batch.for_each_record(|_| ()));
+    // No codec can make this little into as much as the limit.
+    assert!(length > 1024 || !matches!(read, Err(record::Error::TooLarge(_))));
 
     let (key, value) = [
         ("cleanup.policy", "delete"),
@@ -37,12 +38,8 @@ pub fn batches(input: &[u8]) {
         ("message.timestamp.type", "LogAppendTime"),
     ][usize::from(setting) % 4];
     let topic = defaults().topic(&Properties::from([(key.into(), value.into())]));
-    let stored = match record::validate(bytes.into(), &topic, 9, Host::SEEDED_START_MS) {
-        Ok(stored) => stored,
-        Err(invalid) => {
-            // No codec can make this little into as much as the limit.
-            return assert!(length > 1024 || invalid.error.code != ErrorCode::MessageTooLarge);
-        }
+    let Ok(stored) = record::validate(bytes.into(), &topic, 9, Host::SEEDED_START_MS) else {
+        return;
     };
     let (batch, mut count) = (Batch::parse(&stored).unwrap(), 0);
     batch.check_crc().unwrap();
