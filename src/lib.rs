@@ -15,6 +15,7 @@ mod error;
 pub mod fuzz;
 mod group;
 mod host;
+mod http;
 mod import;
 mod log;
 mod metadata;

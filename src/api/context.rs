@@ -59,6 +59,13 @@ pub(super) struct CurrentLeader {
     pub rack: Option<StrBytes>,
 }
 
+impl Session {
+    pub fn new(listener: Arc<Listener>, local: SocketAddr, peer: SocketAddr, login: Login) -> Self {
+        let (throttle, next_request) = Default::default();
+        Self { listener, local, peer, login, throttle, next_request }
+    }
+}
+
 impl Context {
     pub fn image(&self) -> Arc<Image> {
         self.node.metadata.image()

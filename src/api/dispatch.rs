@@ -15,8 +15,8 @@ use tokio::time::Instant;
 use super::table::{self, Api, Handler};
 use super::{Context, Node, Session, api_versions};
 use crate::host::Chunk;
-use crate::security::{Operation, QuotaKind, Resource};
-use crate::wire::{self, QUORUM_API_KEY, REQUEST_PREFIX_BYTES};
+use crate::security::{Login, Operation, Principal, QuotaKind, Resource};
+use crate::wire::{self, ENVELOPE_API_KEY, Envelope, QUORUM_API_KEY, REQUEST_PREFIX_BYTES};
 
 /// A response's frame, or nothing at all for `acks=0`.
 pub type Reply = SmallVec<[Chunk; 1]>;
@@ -56,6 +56,7 @@ enum Target {
     /// An ApiVersions of a version that we do not know, so its body cannot be read.
     UnknownApiVersions,
     Quorum,
+    Envelope,
 }
 
 impl Route {
@@ -71,12 +72,21 @@ impl Route {
             }
             Some(api) if api.key == ApiKey::ApiVersions => Target::UnknownApiVersions,
             None if key == QUORUM_API_KEY && session.listener.controller => Target::Quorum,
+            None if key == ENVELOPE_API_KEY => Target::Envelope,
             _ => {
                 let cause = format!("this listener does not serve version {version} of API {key}");
                 return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
             }
         };
         Ok(Self { target, version, correlation_id })
+    }
+
+    /// `None` for Klamm's own requests.
+    pub fn key(&self) -> Option<ApiKey> {
+        match self.target {
+            Target::Api(api) => Some(api.key),
+            _ => None,
+        }
     }
 
     /// Whether it may begin while earlier pipelined requests wait for the disk or for followers.
@@ -127,8 +137,28 @@ impl Route {
                 Ok(ready(encode(&api_versions::unsupported(), 0, correlation_id)).boxed())
             }
             Target::Quorum => Ok(quorum(cx, frame.slice(REQUEST_PREFIX_BYTES..)).boxed()),
+            Target::Envelope => Ok(on_behalf(cx, frame)),
         }
     }
+}
+
+/// Serves a request that another broker makes for one of its users, with that user's rights.
+fn on_behalf(cx: Context, mut frame: Bytes) -> Pending {
+    Box::pin(async move {
+        let Session { listener, local, .. } = &*cx.session;
+        if cx.node.config.get().inter_broker_listener().is_none_or(|l| l.name != listener.name) {
+            return Err(io::Error::other(
+                "only the inter-broker listener takes forwarded requests",
+            ));
+        }
+        cx.authorize(Operation::ClusterAction, Resource::Cluster).map_err(io::Error::other)?;
+        let Envelope { user, peer } = Envelope::open(&mut frame)?;
+        let login = Login::settled(Principal::user(&user));
+        let session = Arc::new(Session::new(listener.clone(), *local, peer, login));
+        let route = Route::of(&frame, &session)?;
+        route.key().ok_or_else(|| io::Error::other("only Kafka's requests can be forwarded"))?;
+        route.start(&cx.node, &session, frame).await?.await
+    })
 }
 
 async fn quorum(cx: Context, request: Bytes) -> io::Result<Reply> {

@@ -13,6 +13,7 @@ use crate::api::Node;
 use crate::config::{Config, Listener, LiveConfig, join_address};
 use crate::group::GroupCoordinator;
 use crate::host::{Acceptor, Host};
+use crate::http;
 use crate::log::{DataDirs, LogStore};
 use crate::metadata::{Endpoint, Metadata};
 use crate::replica::Replicas;
@@ -89,7 +90,7 @@ pub async fn run(
         groups,
         transactions,
     });
-    let server = Server::start(node.clone(), bound);
+    let server = Server::start(node.clone(), bound, http::serve);
 
     let mut joined = false;
     let serve = async {

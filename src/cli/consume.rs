@@ -11,8 +11,9 @@ use futures_util::FutureExt;
 use super::connection::Connection;
 use super::output::{self, Format};
 use super::signals::Signals;
-use super::{position, record_json};
-use crate::client::{Client, Member, Offsets, Position, Reader, TopicPartition};
+use crate::client::{
+    Client, Member, Offsets, Position, Reader, TopicPartition, position, record_json,
+};
 use crate::record::Record;
 
 /// How often a member commits and learns of a rebalance.

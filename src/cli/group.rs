@@ -1,15 +1,12 @@
 //! `klamm group`.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::connection::Connection;
 use super::output::{Format, counted, printable, table};
-use super::position;
-use crate::client::{Client, Position, TopicPartition};
+use crate::client::{Client, Position, position};
 
 #[derive(Args)]
 pub struct Group {
@@ -80,36 +77,17 @@ impl Group {
 }
 
 async fn lag(client: &Client, format: Format, name: &str) -> Result<()> {
-    let (group, committed, layout) =
-        tokio::try_join!(client.group(name), client.committed(name), client.whole_layout())?;
-    let owners: BTreeMap<_, _> = (group.members.iter())
-        .flat_map(|member| member.partitions.iter().map(move |id| (id, member)))
-        .collect();
-    let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).collect();
-    let is_led = |id: &&TopicPartition| layout.partition(id).is_ok_and(|p| p.leader.is_some());
-    let led: Vec<_> = partitions.iter().copied().filter(is_led).cloned().collect();
-    let ends = client.offsets(&led, Position::End, false).await?;
-    let behind = |id| Some(ends.get(id)?.saturating_sub(*committed.get(id)?).max(0));
-    let rows = partitions.iter().map(|&id| {
-        json!({
-            "topic": id.topic,
-            "partition": id.partition,
-            "committed": committed.get(id),
-            "end": ends.get(id),
-            "lag": behind(id),
-            "client": owners.get(id).map(|member| &member.client_id),
-            "host": owners.get(id).map(|member| &member.host),
-        })
-    });
-    let rows: Vec<_> = rows.collect();
-    let total: i64 = partitions.iter().filter_map(|id| behind(id)).sum();
-    let facts = json!({ "group": name, "state": group.state, "members": group.members, "lag": total, "partitions": rows });
+    let lag = client.lag(name).await?;
+    let rows: Vec<_> = lag.partitions.iter().map(|partition| json!(partition)).collect();
+    let mut facts = json!(lag);
+    facts["group"] = name.into();
     format.print(&facts, || {
         format!(
-            "Group {}: {}, {}, lag {total}\n\n{}",
+            "Group {}: {}, {}, lag {}\n\n{}",
             printable(name),
-            group.state,
-            counted(group.members.len(), "member"),
+            lag.group.state,
+            counted(lag.group.members.len(), "member"),
+            lag.lag,
             table(&rows, &["topic", "partition", "committed", "end", "lag", "client", "host"]),
         )
     })
@@ -117,42 +95,9 @@ async fn lag(client: &Client, format: Format, name: &str) -> Result<()> {
 
 impl Reset {
     async fn run(self, client: &Client, format: Format) -> Result<()> {
-        let name = &self.group;
-        let committed = client.committed(name).await?;
-        let mut partitions: Vec<_> = if self.topics.is_empty() {
-            committed.keys().cloned().collect()
-        } else {
-            client.layout(&self.topics).await?.partitions().map(|(id, _)| id).collect()
-        };
-        ensure!(
-            !partitions.is_empty(),
-            "the group {name:?} has no offsets. Name its topics with --topic"
-        );
-        partitions
-            .retain(|id| self.partitions.is_empty() || self.partitions.contains(&id.partition));
-        for wanted in &self.partitions {
-            ensure!(
-                partitions.iter().any(|id| id.partition == *wanted),
-                "there is no partition {wanted}"
-            );
-        }
-        let offsets = client.offsets(&partitions, self.to, false).await?;
-        if !self.dry_run {
-            let members = client.group(name).await.map_or(0, |group| group.members.len());
-            ensure!(
-                members == 0,
-                "the group {name:?} has {}. Stop its consumers first",
-                counted(members, "member")
-            );
-            client
-                .commit(name, &offsets)
-                .await
-                .with_context(|| format!("cannot reset {name:?}"))?;
-        }
-        let rows = offsets.iter().map(|(id, to)| {
-            json!({ "topic": id.topic, "partition": id.partition, "from": committed.get(id), "to": to })
-        });
-        let rows: Vec<_> = rows.collect();
+        let Self { group, to, topics, partitions, dry_run } = self;
+        let moves = client.reset(&group, &topics, &partitions, to, dry_run).await?;
+        let rows: Vec<_> = moves.iter().map(|moved| json!(moved)).collect();
         format.print(&rows, || table(&rows, &["topic", "partition", "from", "to"]))
     }
 }

@@ -7,9 +7,9 @@ use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::connection::Connection;
+use super::key_value;
 use super::output::counted;
-use super::{key_value, record_json};
-use crate::client::{NewRecord, Producer};
+use crate::client::{NewRecord, Producer, record_json};
 use crate::host::Host;
 use crate::record::Compression;
 

@@ -1,16 +1,20 @@
-//! A small Kafka client on the broker's own wire and record code, for the command line.
+//! A small Kafka client on the broker's own wire and record code, for the command line and
+//! the web console.
 //!
 //! It speaks only the public protocol, so it works against Apache Kafka too. A call finds the
 //! right broker by itself, and retries passing errors until the client's timeout.
 
 mod fetch;
 mod groups;
+mod lag;
 mod layout;
 mod member;
 mod offsets;
 mod placement;
+pub mod position;
 mod produce;
 mod reassign;
+pub mod record_json;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -24,8 +28,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use fetch::Reader;
-pub use groups::Group;
-pub use layout::{Layout, TopicPartition};
+pub use groups::{Group, GroupSummary};
+pub use lag::Lag;
+pub use layout::{Layout, Partition, TopicPartition};
 pub use member::Member;
 pub use offsets::{Offsets, Position};
 pub use placement::Plan;

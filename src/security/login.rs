@@ -95,6 +95,12 @@ impl Login {
         self.sasl.iter().flat_map(|sasl| sasl.servers.iter()).map(|server| server.mechanism.name())
     }
 
+    /// Checks a password or a token against each mechanism, and leaves this login as it is.
+    /// Returns the user and how long the check holds. Blocks.
+    pub fn check_secret(&self, user: &str, secret: &str) -> Option<(Principal, Option<Duration>)> {
+        self.sasl.as_ref()?.servers.iter().find_map(|server| server.log_in(user, secret))
+    }
+
     pub fn handshake(&self, mechanism: &str, version: i16) -> Result<(), ErrorCode> {
         let sasl = self.sasl.as_ref().ok_or(ErrorCode::IllegalSaslState)?;
         let mut state = sasl.state.lock();

@@ -9,15 +9,17 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use kafka_protocol::messages::ApiKey;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::input::{FrameLimit, Input};
 use super::output::Output;
-use super::{Server, before_login};
+use super::{Server, Traffic, before_login};
 use crate::api::{Pending, Route, Session, answer_bare_token};
-use crate::host::Socket;
+use crate::config::Config;
+use crate::host::{Chunk, Socket};
 use crate::wire::REQUEST_PREFIX_BYTES;
 
 const MAX_IN_FLIGHT: usize = 256;
@@ -46,30 +48,31 @@ struct InFlight {
     bytes: usize,
     pipelined: bool,
     long_poll: bool,
+    /// What to count it as, and when it began.
+    counted: Option<(ApiKey, Instant)>,
 }
 
 pub async fn serve(
     server: &Server,
     socket: Socket,
+    first: &[u8],
     session: Arc<Session>,
     login_by: Instant,
     stopping: &CancellationToken,
 ) -> io::Result<()> {
     let config = server.node.config.get();
-    let idle_ms = u64::try_from(config.connections_max_idle_ms).unwrap_or(u64::MAX);
     let max = config.socket_request_max_bytes as usize;
     let limit = FrameLimit { min: REQUEST_PREFIX_BYTES, max, key: "socket.request.max.bytes" };
     let mut connection = Connection {
         server,
         session,
         socket,
-        input: Input::new(server.budget.clone(), limit),
+        input: Input::new(server.budget.clone(), limit, first),
         output: Output::default(),
         in_flight: VecDeque::new(),
         in_flight_bytes: 0,
         ended: false,
-        // Longer than this would overflow the clock.
-        idle_limit: Duration::from_millis(idle_ms.min(1 << 40)),
+        idle_limit: idle_limit(&config),
     };
     if connection.session.login.is_pending() {
         // A bare token has no header, so it can be shorter than any request.
@@ -81,6 +84,12 @@ pub async fn serve(
         connection.input.limit = limit;
     }
     connection.run(stopping).await
+}
+
+pub fn idle_limit(config: &Config) -> Duration {
+    let idle_ms = u64::try_from(config.connections_max_idle_ms).unwrap_or(u64::MAX);
+    // Longer than this would overflow the clock.
+    Duration::from_millis(idle_ms.min(1 << 40))
 }
 
 impl Connection<'_> {
@@ -122,6 +131,7 @@ impl Connection<'_> {
                     bytes: 0,
                     pipelined: false,
                     long_poll: false,
+                    counted: None,
                 });
                 self.ended = true;
             }
@@ -142,7 +152,7 @@ impl Connection<'_> {
 
             tokio::select! {
                 biased;
-                finished = Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output) => {
+                finished = Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output, &self.server.traffic) => {
                     self.reply().await?;
                     finished?;
                     active_at = Instant::now();
@@ -170,6 +180,8 @@ impl Connection<'_> {
 
     /// Returns when to try again, if a quota holds the connection back.
     async fn start_requests(&mut self) -> io::Result<Option<Instant>> {
+        // One reading of the clock serves all the requests that arrived together.
+        let mut began = None;
         while self.in_flight.len() < MAX_IN_FLIGHT && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES {
             if self.in_flight.back().is_some_and(|last| !last.pipelined) {
                 if matches!(self.input.peek(), Ok(Some(_))) {
@@ -188,8 +200,9 @@ impl Connection<'_> {
                 break;
             }
             let Some(frame) = self.input.take() else { break };
+            let counted = route.key().map(|key| (key, *began.get_or_insert_with(Instant::now)));
             let reply = route.start(&self.server.node, &self.session, frame).await?;
-            self.in_flight.push_back(InFlight { reply, bytes, pipelined, long_poll });
+            self.in_flight.push_back(InFlight { reply, bytes, pipelined, long_poll, counted });
             self.in_flight_bytes += bytes;
         }
         Ok(None)
@@ -200,12 +213,17 @@ impl Connection<'_> {
         in_flight: &mut VecDeque<InFlight>,
         bytes: &mut usize,
         output: &mut Output,
+        traffic: &Traffic,
     ) -> io::Result<()> {
         poll_fn(|cx| {
-            let mut result = Poll::Pending;
+            let (mut result, mut now) = (Poll::Pending, None);
             while let Some(first) = in_flight.front_mut()
                 && let Poll::Ready(reply) = first.reply.poll_unpin(cx)
             {
+                if let (Some((key, began)), Ok(reply)) = (first.counted, &reply) {
+                    let latency = *now.get_or_insert_with(Instant::now) - began;
+                    traffic.count(key, first.bytes, reply.iter().map(Chunk::len).sum(), latency);
+                }
                 *bytes -= first.bytes;
                 in_flight.pop_front();
                 output.push(reply?);
@@ -279,8 +297,13 @@ impl Connection<'_> {
     /// On a stop, writes that have begun are acknowledged. Anything else the client will retry.
     async fn finish_writes(&mut self) -> io::Result<()> {
         while self.in_flight.front().is_some_and(|first| first.pipelined) {
-            Self::finished(&mut self.in_flight, &mut self.in_flight_bytes, &mut self.output)
-                .await?;
+            Self::finished(
+                &mut self.in_flight,
+                &mut self.in_flight_bytes,
+                &mut self.output,
+                &self.server.traffic,
+            )
+            .await?;
             self.flush().await?;
         }
         Ok(())

@@ -46,15 +46,8 @@ struct Large {
 }
 
 impl Input {
-    pub fn new(budget: Arc<Budget>, limit: FrameLimit) -> Self {
-        Self {
-            buffer: BytesMut::new(),
-            read_size: MIN_READ,
-            large: None,
-            next: None,
-            budget,
-            limit,
-        }
+    pub fn new(budget: Arc<Budget>, limit: FrameLimit, first: &[u8]) -> Self {
+        Self { buffer: first.into(), read_size: MIN_READ, large: None, next: None, budget, limit }
     }
 
     /// The next frame, without its length, if all of it has arrived.

@@ -8,19 +8,22 @@ mod connection;
 mod input;
 mod limits;
 mod output;
+mod traffic;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use futures_util::future::BoxFuture;
+use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::budget::Budget;
 use self::limits::{Census, Gate};
-use crate::api::{Node, Session, Throttle};
+pub use self::traffic::{LATENCY_BOUNDS_US, Tally, Traffic};
+use crate::api::{Node, Session};
 use crate::config::Listener;
 use crate::host::{Acceptor, Socket};
 use crate::security::ListenerSecurity;
@@ -37,8 +40,13 @@ pub struct Bound {
     pub security: Arc<ListenerSecurity>,
 }
 
+/// Takes over a connection that began with these bytes, which are the start of an HTTP request.
+pub type ServeHttp = fn(Arc<Server>, Socket, [u8; 4], Session) -> BoxFuture<'static, ()>;
+
 pub struct Server {
-    node: Arc<Node>,
+    pub node: Arc<Node>,
+    pub traffic: Traffic,
+    serve_http: ServeHttp,
     budget: Arc<Budget>,
     census: Arc<Census>,
     /// Cancelled once the node has joined its cluster. Until then clients' requests wait.
@@ -48,11 +56,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(node: Arc<Node>, listeners: Vec<Bound>) -> Arc<Self> {
+    pub fn start(node: Arc<Node>, listeners: Vec<Bound>, serve_http: ServeHttp) -> Arc<Self> {
         let server = Arc::new(Self {
             budget: Budget::new(&node.config.get()),
             census: Arc::default(),
             node,
+            traffic: Traffic::default(),
+            serve_http,
             ready: CancellationToken::new(),
             stopping: CancellationToken::new(),
             clients: TaskTracker::new(),
@@ -65,6 +75,18 @@ impl Server {
 
     pub fn set_ready(&self) {
         self.ready.cancel();
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.is_cancelled()
+    }
+
+    /// Serves a connection that does not leave this process, and needs no login.
+    pub async fn serve_local(self: Arc<Self>, socket: Socket, session: Session) {
+        let stopping = self.stopping.child_token();
+        // Its other end hears of any error.
+        let _ =
+            connection::serve(&self, socket, &[], session.into(), Instant::now(), &stopping).await;
     }
 
     /// Closes the client listeners and their connections. The quorum's stay open to the end.
@@ -119,23 +141,30 @@ impl Server {
                 size(config.socket_send_buffer_bytes),
                 size(config.socket_receive_buffer_bytes),
             )?;
-            if !listener.controller
-                && stopping.run_until_cancelled(self.ready.cancelled()).await.is_none()
-            {
-                return Ok(());
-            }
             let login_time = Duration::from_millis(config.connections_max_login_ms as u64);
+            let (mut socket, login) =
+                before_login(Instant::now() + login_time, security.accept(socket)).await?;
+            let patience =
+                if login.is_pending() { login_time } else { connection::idle_limit(&config) };
+            let mut first = [0; 4];
+            let read = timeout(patience, socket.read_exact(&mut first));
+            let Some(Ok(read)) = stopping.run_until_cancelled(read).await else { return Ok(()) };
+            read?;
+
+            let session = Session::new(listener, local, peer, login);
+            if !session.listener.controller {
+                // Health checks are answered while the node still waits for its cluster.
+                if config.http_enable && is_http(first) {
+                    let serving = (self.serve_http)(self.clone(), socket, first, session);
+                    stopping.run_until_cancelled(serving).await;
+                    return Ok(());
+                }
+                if stopping.run_until_cancelled(self.ready.cancelled()).await.is_none() {
+                    return Ok(());
+                }
+            }
             let login_by = Instant::now() + login_time;
-            let (socket, login) = before_login(login_by, security.accept(socket)).await?;
-            let session = Session {
-                listener,
-                local,
-                peer,
-                login,
-                throttle: Throttle::default(),
-                next_request: Notify::new(),
-            };
-            connection::serve(&self, socket, Arc::new(session), login_by, &stopping).await
+            connection::serve(&self, socket, &first, session.into(), login_by, &stopping).await
         };
         match served.await {
             Ok(()) => {}
@@ -147,6 +176,11 @@ impl Server {
             }
         }
     }
+}
+
+/// Read as the length of a frame, any HTTP method would be over a gigabyte.
+fn is_http(first: [u8; 4]) -> bool {
+    first[..3].iter().all(u8::is_ascii_uppercase)
 }
 
 /// Bounds a step that anybody who can reach the port may start.

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 
 use super::decode::decode_response;
-use super::{QUORUM_API_KEY, encode_request, finish_frame};
+use super::{Envelope, QUORUM_API_KEY, encode_request, finish_frame};
 use crate::host::{Host, Socket};
 
 /// What a TLS alert or an HTTP reply reads as is larger, so those fail at once.
@@ -33,8 +33,15 @@ pub trait Renewal: Send + Sync {
     fn renew(self: Arc<Self>, connection: &mut Connection) -> BoxFuture<'_, io::Result<()>>;
 }
 
+/// A way to get a connection to an address.
+pub trait Dial: Send + Sync {
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Connection>>;
+}
+
 #[derive(Clone)]
-pub struct Dialer {
+pub struct Dialer(pub Arc<dyn Dial>);
+
+struct OverNetwork {
     host: Host,
     handshake: Option<Arc<dyn Handshake>>,
 }
@@ -45,15 +52,23 @@ impl Dialer {
     }
 
     pub fn new(host: Host, handshake: Option<Arc<dyn Handshake>>) -> Self {
-        Self { host, handshake }
+        Self(Arc::new(OverNetwork { host, handshake }))
     }
 
     pub async fn connect(&self, address: &str) -> io::Result<Connection> {
-        let socket = self.host.connect(address).await?;
-        match &self.handshake {
-            Some(handshake) => handshake.establish(socket, address).await,
-            None => Ok(Connection::new(socket)),
-        }
+        self.0.dial(address).await
+    }
+}
+
+impl Dial for OverNetwork {
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Connection>> {
+        Box::pin(async move {
+            let socket = self.host.connect(address).await?;
+            match &self.handshake {
+                Some(handshake) => handshake.establish(socket, address).await,
+                None => Ok(Connection::new(socket)),
+            }
+        })
     }
 }
 
@@ -63,11 +78,17 @@ pub struct Connection {
     input: BytesMut,
     correlation_id: i32,
     renewal: Option<(Instant, Arc<dyn Renewal>)>,
+    envelope: Option<Box<Envelope>>,
 }
 
 impl Connection {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, input: BytesMut::new(), correlation_id: 0, renewal: None }
+        Self { socket, input: BytesMut::new(), correlation_id: 0, renewal: None, envelope: None }
+    }
+
+    /// Makes every later call on behalf of a user.
+    pub fn on_behalf(self, envelope: Envelope) -> Self {
+        Self { envelope: Some(envelope.into()), ..self }
     }
 
     /// Has `renewal` run ahead of the first call that is made after `delay`.
@@ -132,16 +153,24 @@ impl Connection {
     }
 
     async fn renew_if_due(&mut self) -> io::Result<()> {
-        match self.renewal.take_if(|(due, _)| *due <= Instant::now()) {
-            Some((_, renewal)) => renewal.renew(self).await,
-            None => Ok(()),
-        }
+        let Some((_, renewal)) = self.renewal.take_if(|(due, _)| *due <= Instant::now()) else {
+            return Ok(());
+        };
+        // The login is this node's own.
+        let envelope = self.envelope.take();
+        renewal.renew(self).await?;
+        self.envelope = envelope;
+        Ok(())
     }
 
     async fn send<R: Request>(&mut self, request: &R, version: i16) -> io::Result<i32> {
         let correlation_id = self.next_correlation_id();
         let client_id = StrBytes::from_static_str("klamm");
-        self.write(&encode_request(request, version, correlation_id, client_id)?).await?;
+        let frame = encode_request(request, version, correlation_id, client_id)?;
+        match &self.envelope {
+            None => self.write(&frame).await?,
+            Some(envelope) => self.write(&envelope.wrap(&frame, correlation_id)?).await?,
+        }
         Ok(correlation_id)
     }
 

@@ -5,6 +5,7 @@ mod cluster;
 mod configs;
 mod fetch;
 mod groups;
+mod http;
 mod offsets;
 mod produce;
 mod protocol;

@@ -32,6 +32,10 @@ macro_rules! network { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     max_connections_per_ip_overrides: String = "", live();
     /// How long a silent connection stays open. Negative: for ever.
     connections_max_idle_ms: i64 = "600000";
+    /// Whether client listeners also answer HTTP: health checks, metrics and the web console.
+    http_enable: bool = "true";
+    /// Host names under which HTTP is served, besides IP addresses, `localhost` and advertised names.
+    http_allowed_hosts: Vec<String>;
     /// The most record bytes in a fetch reply, except that the first batch always fits.
     fetch_max_bytes: i32 = "57671680", at_least(1024);
     /// The most fetch sessions kept.

@@ -2,6 +2,7 @@
 
 mod client;
 mod credential;
+mod direct;
 mod jaas;
 mod oauth;
 mod plain;

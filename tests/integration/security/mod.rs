@@ -2,6 +2,7 @@
 
 mod acls;
 mod every_api;
+mod http;
 mod limits;
 mod logins;
 mod oauth;

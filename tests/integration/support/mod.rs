@@ -2,6 +2,7 @@
 
 mod batch;
 mod client;
+pub mod http;
 pub mod librdkafka;
 pub mod program;
 mod requests;

@@ -1,4 +1,4 @@
-//! How a place in a partition is written on the command line.
+//! How a place in a partition is written on the command line and in the web console.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -1,0 +1,52 @@
+// Building elements, and calling the node. Strings only ever become text nodes, never markup.
+
+/** An element. `props` are set as properties, and empty children are left out. */
+export function h(tag, props = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), props);
+  element.append(...children.flat().filter((child) => child !== null && child !== false));
+  return element;
+}
+
+export const div = (className, ...children) => h("div", { className }, ...children);
+export const muted = (text) => h("span", { className: "muted" }, text);
+export const badge = (text, tone = "") => h("span", { className: `badge ${tone}` }, text);
+
+export function button(label, onclick, className = "") {
+  return h("button", { type: "button", onclick, className }, label);
+}
+
+/** A link to the page of a topic or a group. */
+export function link(kind, name) {
+  return h("a", { href: `#/${kind}/${encodeURIComponent(name)}` }, name || "(empty name)");
+}
+
+export function card(title, ...children) {
+  return h("section", { className: "card" }, h("h2", {}, title), ...children);
+}
+
+export function heading(title, ...actions) {
+  return div("heading", h("h1", {}, title), div("actions", ...actions));
+}
+
+/** A row of figures, each `[label, value, detail]`. */
+export function figures(...items) {
+  return items.map(([label, value, detail = ""]) =>
+    div("card figure", muted(label), h("strong", {}, value), h("small", {}, detail)),
+  );
+}
+
+const whole = new Intl.NumberFormat("en");
+const brief = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+export const count = (number) => (number == null ? "–" : whole.format(Math.round(number)));
+export const compact = (number) => (number == null ? "–" : brief.format(number));
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
+
+/** GET, or POST if there is a `body`. Throws the node's own words for a refusal. */
+export async function call(path, body) {
+  // Relative to the page's address without its user name and password, which fetch refuses.
+  const url = new URL(`api/${path}`, location.origin + location.pathname);
+  const response = await fetch(url, body && { method: "POST", body: JSON.stringify(body) });
+  if (!response.ok) throw new Error((await response.text()).trim());
+  return response.json();
+}

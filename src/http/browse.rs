@@ -1,0 +1,97 @@
+//! The record browser, a page at a time. The browser holds the cursor, and the node nothing.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use regex::bytes::{Regex, RegexBuilder};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::reply::{Refusal, Response, body};
+use super::visitor::Visitor;
+use crate::client::{Offsets, Position, Reader, TopicPartition, position, record_json};
+use crate::record::Record;
+
+const PAGE_RECORDS: usize = 200;
+const PAGE_BYTES: usize = 2 << 20;
+/// A search that finds little reports its progress this often.
+const PAGE_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    topic: String,
+    partition: Option<i32>,
+    /// Where the first page begins, written as for `klamm consume --from`.
+    from: String,
+    /// The next offset of each partition, from the previous page.
+    cursor: Option<BTreeMap<i32, i64>>,
+    /// Text to find in keys, values and headers, in any letter case.
+    #[serde(default)]
+    search: String,
+    /// Whether to wait a moment for new records.
+    #[serde(default)]
+    follow: bool,
+}
+
+pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> {
+    let client = &visitor.client;
+    let layout = client.layout(std::slice::from_ref(&query.topic)).await?;
+    let partitions = match query.partition.map(|index| TopicPartition::new(&query.topic, index)) {
+        Some(id) => layout.partition(&id).map(|_| vec![id.clone()])?,
+        None => layout.partitions().filter(|(_, p)| p.leader.is_some()).map(|(id, _)| id).collect(),
+    };
+    let starts: Offsets = match &query.cursor {
+        // A partition that the cursor lacks is new, and so are all its records.
+        Some(cursor) => (partitions.iter())
+            .map(|id| (id.clone(), cursor.get(&id.partition).copied().unwrap_or(0)))
+            .collect(),
+        None => {
+            let from = position::parse(&query.from).map_err(|expected| anyhow!(expected))?;
+            client.offsets(&partitions, from, true).await?
+        }
+    };
+    let ends = match query.follow {
+        true => None,
+        false => Some(client.offsets(&partitions, Position::End, true).await?),
+    };
+    let search = RegexBuilder::new(&regex::escape(&query.search)).case_insensitive(true).build();
+    let search = search.context("the search text is too long")?;
+
+    let mut reader = Reader::new(client, starts, ends, true);
+    let (mut page, mut found, mut scanned) = (br#"{"records":["#.to_vec(), 0, 0_u64);
+    let until = Instant::now() + PAGE_TIME;
+    let mut wants_more = !reader.is_done();
+    while wants_more {
+        let visit = |id: &TopicPartition, record: Record<'_>| {
+            scanned += 1;
+            if query.search.is_empty() || matches(&search, &record) {
+                page.extend((found > 0).then_some(b','));
+                record_json::write(&mut page, id, &record);
+                found += 1;
+                wants_more = found < PAGE_RECORDS && page.len() < PAGE_BYTES;
+            }
+            if wants_more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        reader.poll(visit).await?;
+        wants_more &= !query.follow && !reader.is_done() && Instant::now() < until;
+    }
+
+    let cursor: BTreeMap<_, _> =
+        reader.positions().iter().map(|(id, at)| (id.partition, at)).collect();
+    let (cursor, done) = (json!(cursor), reader.is_done());
+    page.extend(format!(r#"],"cursor":{cursor},"scanned":{scanned},"done":{done}}}"#).bytes());
+    Ok(body("application/json", page))
+}
+
+fn matches(search: &Regex, record: &Record<'_>) -> bool {
+    let headers = record.headers().flat_map(|(key, value)| [Some(key), value]);
+    [record.key, record.value]
+        .into_iter()
+        .chain(headers)
+        .flatten()
+        .any(|bytes| search.is_match(bytes))
+}

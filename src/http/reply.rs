@@ -1,0 +1,90 @@
+//! Bodies, refusals, and the headers that every response carries.
+
+use std::io;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::StatusCode;
+use hyper::header::{self, HeaderValue};
+use serde::de::DeserializeOwned;
+
+use super::Request;
+use crate::error::{ApiError, ErrorCode};
+
+pub type Response = hyper::Response<Full<Bytes>>;
+
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+/// Records and names come from strangers. Should one ever be taken for markup, it can run nothing.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    message: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into() }
+    }
+}
+
+/// An error of the Kafka client.
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        let status = match error.downcast_ref::<ApiError>().map(|error| error.code) {
+            Some(
+                ErrorCode::TopicAuthorizationFailed
+                | ErrorCode::GroupAuthorizationFailed
+                | ErrorCode::ClusterAuthorizationFailed,
+            ) => StatusCode::FORBIDDEN,
+            Some(code) if code.is_retriable() => StatusCode::SERVICE_UNAVAILABLE,
+            None if error.is::<io::Error>() => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self::new(status, format!("{error:#}"))
+    }
+}
+
+pub fn body(content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(bytes.into()));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn text(text: impl Into<Bytes>) -> Response {
+    body("text/plain; charset=utf-8", text)
+}
+
+pub fn json(value: serde_json::Value) -> Response {
+    body("application/json", value.to_string())
+}
+
+pub async fn read_json<T: DeserializeOwned>(request: Request) -> Result<T, Refusal> {
+    let read = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
+    let unread =
+        |error| Refusal::new(StatusCode::BAD_REQUEST, format!("Cannot read the body: {error}."));
+    let bytes = read.map_err(unread)?.to_bytes();
+    serde_json::from_slice(&bytes).map_err(|error| unread(error.into()))
+}
+
+pub fn finish(answer: Result<Response, Refusal>) -> Response {
+    let mut response = answer.unwrap_or_else(|refusal| {
+        let mut response = text(refusal.message + "\n");
+        *response.status_mut() = refusal.status;
+        response
+    });
+    let challenge = (response.status() == StatusCode::UNAUTHORIZED)
+        .then_some((header::WWW_AUTHENTICATE, r#"Basic realm="Klamm", charset="UTF-8""#));
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    for (name, value) in headers.into_iter().chain(challenge) {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

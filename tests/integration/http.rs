@@ -1,0 +1,139 @@
+//! Health checks, metrics and the console's API on the client port.
+
+use klamm::Cluster;
+use serde_json::{Value, json};
+
+use crate::support::http::{get, post, send};
+use crate::support::{Batch, Client, wait_for, wait_until};
+
+/// The values of a page of the record browser.
+fn values(page: &Value) -> Vec<&Value> {
+    page["records"].as_array().unwrap().iter().map(|record| &record["value"]).collect()
+}
+
+#[test]
+fn a_node_that_waits_for_its_cluster_is_healthy_but_not_ready() {
+    let mut cluster = Cluster::start(3).unwrap();
+    let address = cluster.address(1);
+    assert_eq!(get(&address, "/readyz", &[]).status, 200);
+    cluster.ids().for_each(|id| cluster.kill(id));
+
+    cluster.spawn(1).unwrap();
+    wait_until("the listener", || Client::try_connect(&address).is_ok());
+    let statuses = ["/healthz", "/readyz", "/metrics"].map(|path| get(&address, path, &[]).status);
+    assert_eq!(statuses, [200, 503, 503]);
+    cluster.spawn(2).unwrap();
+    wait_until("readiness", || get(&address, "/readyz", &[]).status == 200);
+}
+
+#[test]
+fn other_sites_are_kept_out() {
+    let cluster = Cluster::builder().set("http.allowed.hosts", "kafka.example").start().unwrap();
+    let address = cluster.address(1);
+    let status =
+        |line, headers: &[(&str, &str)]| send(&address, line, headers, r#"{"name":"t"}"#).status;
+    for host in ["localhost:1", "[::1]:1", "192.0.2.1", "Kafka.Example:443"] {
+        assert_eq!(status("GET /", &[("Host", host)]), 200, "{host}");
+    }
+    for host in ["other.example", "localhost.other.example", "127.0.0.1.other.example", ""] {
+        assert_eq!(status("GET /api/overview", &[("Host", host)]), 403, "{host}");
+        assert_eq!(status("GET /healthz", &[("Host", host)]), 200, "{host}");
+    }
+    let host = ("Host", "localhost:1");
+    for origin in ["http://other.example", "http://localhost:2", "null"] {
+        assert_eq!(status("POST /api/create", &[host, ("Origin", origin)]), 403, "{origin}");
+        assert_eq!(status("GET /metrics", &[host, ("Origin", origin)]), 403, "{origin}");
+    }
+    assert_eq!(status("POST /api/create", &[host]), 403);
+    assert_eq!(status("GET /api/create", &[host]), 404);
+    assert_eq!(status("POST /api/create", &[host, ("Origin", "http://localhost:1")]), 200);
+    assert!(get(&address, "/", &[]).head.contains("content-security-policy: default-src 'none'"));
+}
+
+#[test]
+fn http_can_be_turned_off() {
+    let cluster = Cluster::builder().set("http.enable", false).start().unwrap();
+    let mut client = Client::connect(cluster.address(1));
+    client.send_bytes(b"GET /healthz HTTP/1.1\r\n\r\n");
+    assert!(client.is_closed());
+}
+
+#[test]
+fn any_node_reports_the_whole_cluster() {
+    let mut cluster = Cluster::start(3).unwrap();
+    let mut client = Client::connect(cluster.address(1));
+    client.create_topic("t", 3);
+    for partition in 0..3 {
+        client.leader("t", partition).produce("t", partition, Batch::of(&["a", "b", "c"]));
+    }
+    let reset = json!({ "group": "a\"b", "topics": ["t"], "to": "1" });
+    post(&cluster.address(2), "/api/reset", &[], reset).json();
+
+    for id in cluster.ids() {
+        let metrics = get(&cluster.address(id), "/metrics", &[]).body;
+        for line in [
+            "kafka_brokers 3",
+            r#"kafka_topic_partitions{topic="t"} 3"#,
+            r#"kafka_topic_partition_current_offset{partition="2",topic="t"} 3"#,
+            r#"kafka_topic_partition_in_sync_replica{partition="0",topic="t"} 3"#,
+            r#"kafka_consumergroup_lag{consumergroup="a\"b",partition="1",topic="t"} 2"#,
+            r#"kafka_consumergroup_lag_sum{consumergroup="a\"b",topic="t"} 6"#,
+            r#"klamm_request_duration_seconds_count{api="Produce"} 1"#,
+            "klamm_scrape_complete 1",
+        ] {
+            assert!(metrics.lines().any(|found| found == line), "no {line} in\n{metrics}");
+        }
+        let own = get(&cluster.address(id), "/metrics?scope=node", &[]).body;
+        assert!(own.contains("klamm_disk_usable_bytes{") && !own.contains("kafka_"), "{own}");
+    }
+
+    cluster.kill(3);
+    let overview = wait_for("the node to be missed", || {
+        let overview = get(&cluster.address(1), "/api/overview", &[]).json();
+        (overview["topics"][1]["under_replicated"] == 3 && overview["problem"].is_null())
+            .then_some(overview)
+    });
+    assert_eq!(overview["nodes"][2]["state"], "Down");
+    assert_eq!(overview["topics"][1]["end"], 9);
+    assert_eq!(overview["groups"][0]["lag"], 6);
+}
+
+#[test]
+fn records_are_sent_sought_searched_and_followed() {
+    let cluster = Cluster::start(1).unwrap();
+    let address = cluster.address(1);
+    let topic = json!({ "name": "t", "partitions": 1, "settings": { "retention.ms": "-1" } });
+    post(&address, "/api/create", &[], topic.clone()).json();
+    assert_eq!(post(&address, "/api/create", &[], topic).status, 400);
+    assert_eq!(get(&address, "/api/topic?name=t", &[]).json()["settings"]["retention.ms"], "-1");
+    let numbers: Vec<_> = (0..300).map(|number| format!("n{number}")).collect();
+    Client::connect(&address).produce("t", 0, Batch::of(&numbers));
+    let browse = |query| post(&address, "/api/browse", &[], query).json();
+
+    let first = browse(json!({ "topic": "t", "from": "start" }));
+    let second = browse(json!({ "topic": "t", "from": "", "cursor": first["cursor"] }));
+    assert_eq!(json!([values(&first), values(&second)].concat()), json!(numbers));
+    assert_eq!((&first["done"], &second["done"]), (&json!(false), &json!(true)));
+    assert_eq!(values(&browse(json!({ "topic": "t", "from": "-1" }))), ["n299"]);
+    assert_eq!(
+        values(&browse(json!({ "topic": "t", "from": "start", "search": "N123" }))),
+        ["n123"]
+    );
+
+    let record =
+        json!({ "value": { "base64": "/wA=" }, "headers": [{ "key": "h", "value": "v" }] });
+    post(&address, "/api/send", &[], json!({ "topic": "t", "record": record })).json();
+    let followed =
+        browse(json!({ "topic": "t", "from": "", "cursor": second["cursor"], "follow": true }));
+    assert_eq!(values(&followed), [&record["value"]]);
+    assert_eq!(followed["records"][0]["headers"], record["headers"]);
+
+    for (path, body) in [
+        ("/api/send", json!({ "topic": "missing", "record": {} })),
+        ("/api/browse", json!({ "topic": "t", "from": "yesterday" })),
+        ("/api/browse", json!({ "topic": "t", "from": "start", "partition": 1 })),
+        ("/api/reset", json!([])),
+    ] {
+        assert_eq!(post(&address, path, &[], body).status, 400, "{path}");
+    }
+}
