@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId,
 };
 
-use super::check_consumer_protocol;
+use super::{check_consumer_protocol, distinct};
 use crate::api::Context;
 use crate::error::{ApiError, ErrorCode, Outcome};
 use crate::security::{Operation, Resource};
@@ -17,7 +17,7 @@ pub async fn handle(
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let mut groups = Vec::with_capacity(request.group_ids.len());
-    for id in request.group_ids {
+    for id in distinct(request.group_ids) {
         let outcome = describe(cx, &id).await;
         let (code, message) = (outcome.error_code(), outcome.error_message());
         let mut group =

@@ -6,13 +6,14 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use super::distinct;
 use crate::api::Context;
 use crate::error::{ErrorCode, Outcome};
 use crate::security::{Operation, Resource};
 
 pub async fn handle(cx: &Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let mut groups = Vec::with_capacity(request.groups.len());
-    for id in request.groups {
+    for id in distinct(request.groups) {
         let mut group = describe(cx, &id).await;
         if request.include_authorized_operations && group.error_code == 0 {
             group.authorized_operations = cx.authorized_operations(Resource::Group(&id));

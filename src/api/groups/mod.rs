@@ -18,6 +18,8 @@ pub use find_coordinator::create_internal_topic;
 
 mod commit;
 
+use indexmap::IndexSet;
+use kafka_protocol::messages::GroupId;
 use uuid::Uuid;
 
 use super::Context;
@@ -25,6 +27,11 @@ use crate::error::ErrorCode;
 use crate::group::Client;
 use crate::metadata::{Image, Topic};
 use crate::security::{Operation, Resource};
+
+/// Answers each group once. A short request could otherwise ask for a large reply many times over.
+fn distinct(ids: Vec<GroupId>) -> IndexSet<GroupId> {
+    ids.into_iter().collect()
+}
 
 fn client(cx: &Context) -> Client<'_> {
     let host = format!("/{}", cx.session.peer.ip());

@@ -2,6 +2,9 @@
 //!
 //! v1 has no error of its own and repeats it for each partition. v2 may ask for all offsets, v7
 //! for stable ones (KIP-447), and v8 about several groups. v10 gives topics by id.
+//! A group or a partition that is named twice is answered once, which bounds the reply.
+
+use std::collections::BTreeSet;
 
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics,
@@ -22,7 +25,8 @@ pub async fn handle(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchRes
         return single_group(cx, request).await;
     }
     let mut groups = Vec::with_capacity(request.groups.len());
-    for group in request.groups {
+    let mut seen = BTreeSet::new();
+    for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let id = group.group_id.clone();
         let outcome = fetch(cx, group, request.require_stable).await;
         groups.push(
@@ -46,6 +50,10 @@ async fn fetch(
         topics.retain_mut(|topic| {
             admit(cx, topic).map_err(|error| refused.push(failed(topic, error))).is_ok()
         });
+        let mut seen = BTreeSet::new();
+        for OffsetFetchRequestTopics { name, partition_indexes, .. } in topics {
+            partition_indexes.retain(|index| seen.insert((&*name, *index)));
+        }
     }
     let fetched = cx.node.groups.fetch_offsets(&group, require_stable).await;
     let mut topics = fetched.map_err(|error| error.code)?;

@@ -219,3 +219,17 @@ fn a_transactional_offset_is_unstable_until_its_transaction_ends() {
         assert_eq!(wait_for("the marker", || committed(&mut client, "g").ok()), stable);
     }
 }
+
+#[test]
+fn what_is_named_twice_is_answered_once() {
+    let (_cluster, mut client) = start();
+    commit(&mut client, "g", 5);
+    assert_eq!(fetch(&mut client, 9, Uuid::nil(), Some(vec![0, 1, 0])).len(), 2);
+    let all = OffsetFetchRequestGroup::default().with_group_id(group_id("g")).with_topics(None);
+    let request = OffsetFetchRequest::default().with_groups(vec![all; 2]);
+    assert_eq!(client.call(&request, 9).groups.len(), 1);
+    let request = DescribeGroupsRequest::default().with_groups(vec![group_id("g"); 2]);
+    assert_eq!(client.call(&request, 6).groups.len(), 1);
+    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id("g"); 2]);
+    assert_eq!(client.call(&request, 1).groups.len(), 1);
+}
