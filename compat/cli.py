@@ -12,6 +12,7 @@ from pathlib import Path
 import security
 from checks import (
     connect,
+    console,
     differential,
     exhaustion,
     faults,
@@ -33,6 +34,7 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "walkthrough-cluster": walkthrough.three_nodes,
     "tools": tools.check,
     "operations": operations.check,
+    "console": console.check,
     "differential": differential.check,
     "franz-go": suites.franz_go,
     "librdkafka-classic": suites.librdkafka_classic,
