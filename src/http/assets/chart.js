@@ -10,7 +10,8 @@ export function chart(series, tone) {
   if (series.length < 2) return div("chart waiting", muted("Collecting…"));
   const top = roundUp(Math.max(...series.map(([, value]) => value)));
   const span = spanOf(series);
-  const ago = (ms) => (ms < 90_000 ? `${Math.round(ms / 1000)} s ago` : `${(ms / 60_000).toFixed(1)} min ago`);
+  const ago = (ms) =>
+    ms < 90_000 ? `${Math.round(ms / 1000)} s ago` : `${(ms / 60_000).toFixed(1)} min ago`;
   return div(
     `chart ${tone}`,
     div("y axis", ...[top, top / 2, 0].map((value) => h("span", {}, compact(value)))),
@@ -32,7 +33,9 @@ function spanOf(series) {
 function area(series, top, span) {
   const end = series.at(-1)[0];
   const x = (time) => (100 - ((end - time) / span) * 100).toFixed(2);
-  const line = series.map(([time, value]) => `${x(time)},${(100 - (value / top) * 100).toFixed(2)}`);
+  const line = series.map(
+    ([time, value]) => `${x(time)},${(100 - (value / top) * 100).toFixed(2)}`,
+  );
   const plot = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" });
   plot.append(
     svg("polygon", { points: `${x(series[0][0])},100 ${line.join(" ")} 100,100` }),

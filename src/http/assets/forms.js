@@ -35,7 +35,12 @@ export function sendRecord(topic, onSent) {
     ),
     field("Value", "value", { rows: 7 }),
     field("Headers, one a line", "headers", { rows: 2, placeholder: "name=value" }),
-    h("label", { className: "check" }, h("input", { type: "checkbox", name: "tombstone" }), "Send a null value (a tombstone)"),
+    h(
+      "label",
+      { className: "check" },
+      h("input", { type: "checkbox", name: "tombstone" }),
+      "Send a null value (a tombstone)",
+    ),
   ];
   dialog(`Send to ${topic}`, "Send", fields, async (form) => {
     const record = {
@@ -68,7 +73,12 @@ export function resetGroup(group, onReset) {
   ];
   const form = dialog(`Reset ${group}`, "Preview", fields, async ({ to, topics }, submit) => {
     const names = topics.split(",").map((name) => name.trim());
-    const request = { group, to: to.trim(), topics: names.filter(Boolean), dry_run: preview.hidden };
+    const request = {
+      group,
+      to: to.trim(),
+      topics: names.filter(Boolean),
+      dry_run: preview.hidden,
+    };
     const moved = await call("reset", request);
     if (!request.dry_run) return onReset();
     moves.show(moved);
@@ -106,7 +116,12 @@ function dialog(title, verb, fields, act) {
 }
 
 function field(label, name, props, hint = null) {
-  const input = h(props.rows ? "textarea" : "input", { name, spellcheck: false, autocomplete: "off", ...props });
+  const input = h(props.rows ? "textarea" : "input", {
+    name,
+    spellcheck: false,
+    autocomplete: "off",
+    ...props,
+  });
   return h("label", {}, label, input, hint && muted(hint));
 }
 

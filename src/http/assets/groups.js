@@ -2,15 +2,37 @@
 
 import { chart, sparkline } from "./chart.js";
 import { cluster, history } from "./cluster.js";
-import { badge, button, call, card, compact, count, counted, div, figures, h, heading, link, muted } from "./dom.js";
+import {
+  badge,
+  button,
+  call,
+  card,
+  compact,
+  count,
+  counted,
+  div,
+  figures,
+  h,
+  heading,
+  link,
+  muted,
+} from "./dom.js";
 import { resetGroup } from "./forms.js";
 import { table } from "./table.js";
 
 const STATE_TONES = { Stable: "good", Empty: "" };
 
 export const groupColumns = {
-  name: { title: "Group", value: (group) => group.name, show: (group) => link("groups", group.name) },
-  state: { title: "State", value: (group) => group.state, show: (group) => badge(group.state, STATE_TONES[group.state] ?? "warn") },
+  name: {
+    title: "Group",
+    value: (group) => group.name,
+    show: (group) => link("groups", group.name),
+  },
+  state: {
+    title: "State",
+    value: (group) => group.state,
+    show: (group) => badge(group.state, STATE_TONES[group.state] ?? "warn"),
+  },
   protocol: { title: "Protocol", value: (group) => group.protocol },
   members: { title: "Members", value: (group) => group.members, number: true },
   topics: { title: "Topics", value: (group) => group.topics.length, number: true },
@@ -20,10 +42,19 @@ export const groupColumns = {
 
 export function groupsPage() {
   const groups = table(Object.values(groupColumns), { empty: "No groups." });
-  const filter = h("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter", oninput: update });
+  const filter = h("input", {
+    type: "search",
+    placeholder: "Filter",
+    ariaLabel: "Filter",
+    oninput: update,
+  });
 
   function update() {
-    groups.show(cluster.groups.filter((group) => group.name.toLowerCase().includes(filter.value.toLowerCase())));
+    groups.show(
+      cluster.groups.filter((group) =>
+        group.name.toLowerCase().includes(filter.value.toLowerCase()),
+      ),
+    );
   }
 
   return { parts: [heading("Groups", filter), div("card", groups.element)], update };
@@ -35,7 +66,11 @@ export function groupPage(name) {
     [
       { title: "Client", value: (member) => member.client_id },
       { title: "Host", value: (member) => member.host.replace(/^\//, "") },
-      { title: "Member id", value: (member) => member.member_id, show: (member) => h("code", {}, member.member_id) },
+      {
+        title: "Member id",
+        value: (member) => member.member_id,
+        show: (member) => h("code", {}, member.member_id),
+      },
       { title: "Partitions", value: (member) => member.partitions.length, number: true },
     ],
     { empty: "No members.", pageSize: 10 },
@@ -57,7 +92,10 @@ export function groupPage(name) {
     const group = await call(`group?name=${encodeURIComponent(name)}`);
     const protocol = cluster.groups.find((known) => known.name === name)?.protocol;
     const topics = new Set(group.partitions.map((partition) => partition.topic));
-    const worst = group.partitions.reduce((most, partition) => Math.max(most, partition.lag ?? 0), 0);
+    const worst = group.partitions.reduce(
+      (most, partition) => Math.max(most, partition.lag ?? 0),
+      0,
+    );
     summary.replaceChildren(
       ...figures(
         ["Members", count(group.members.length), groupColumns.state.show(group)],

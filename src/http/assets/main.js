@@ -15,7 +15,9 @@ let page;
 
 function navigate() {
   const [, section = "", encoded] = location.hash.split("/");
-  const [list, one] = { topics: [topicsPage, topicPage], groups: [groupsPage, groupPage] }[section] ?? [overviewPage];
+  const [list, one] = { topics: [topicsPage, topicPage], groups: [groupsPage, groupPage] }[
+    section
+  ] ?? [overviewPage];
   const name = one && encoded !== undefined ? decodeURIComponent(encoded) : null;
   page?.leave?.();
   page = name === null ? list() : one(name);
@@ -33,7 +35,8 @@ async function attempt(work) {
     await work();
     message = cluster.problem && `Some offsets or groups are missing: ${cluster.problem}`;
   } catch (error) {
-    message = error instanceof TypeError ? `The node does not answer (${error.message}).` : error.message;
+    message =
+      error instanceof TypeError ? `The node does not answer (${error.message}).` : error.message;
   }
   Object.assign(problem, { textContent: message ?? "", hidden: !message });
 }
@@ -44,7 +47,8 @@ async function poll() {
     await attempt(async () => {
       await refresh();
       const user = cluster.user === "ANONYMOUS" ? "" : `${cluster.user} · `;
-      document.getElementById("whereabouts").textContent = `${user}node ${cluster.node_id} · v${cluster.version}`;
+      document.getElementById("whereabouts").textContent =
+        `${user}node ${cluster.node_id} · v${cluster.version}`;
       await page.update();
     });
   }

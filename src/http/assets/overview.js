@@ -15,7 +15,11 @@ export function overviewPage() {
   const nodes = table(
     [
       { title: "Node", value: (node) => node.id, show: (node) => `Node ${node.id}` },
-      { title: "State", value: (node) => node.state, show: (node) => badge(node.state, NODE_TONES[node.state]) },
+      {
+        title: "State",
+        value: (node) => node.state,
+        show: (node) => badge(node.state, NODE_TONES[node.state]),
+      },
       { title: "Address", value: (node) => node.address ?? "–" },
       { title: "Rack", value: (node) => node.rack ?? "–" },
       { title: "Leads", value: (node) => node.leaders, number: true },
@@ -24,7 +28,11 @@ export function overviewPage() {
     { empty: "No nodes." },
   );
   const { name, trend, rate } = topicColumns;
-  const busiest = table([name, trend, rate], { empty: "No topics yet.", sortBy: 2, descending: true });
+  const busiest = table([name, trend, rate], {
+    empty: "No topics yet.",
+    sortBy: 2,
+    descending: true,
+  });
   const behind = table([groupColumns.name, groupColumns.trend, groupColumns.lag], {
     empty: "No groups yet.",
     sortBy: 2,
@@ -40,10 +48,29 @@ export function overviewPage() {
     identity.textContent = `Cluster ${cluster.cluster_id}`;
     summary.replaceChildren(
       ...figures(
-        ["Nodes", `${up} of ${cluster.nodes.length}`, health({ offline: all("offline"), under_replicated: all("under_replicated") })],
-        ["Topics", count(topics.length), counted(sum(topics, (topic) => topic.partitions), "partition")],
-        ["Records a second", compact(cluster.rate), `${compact(sum(topics, (topic) => topic.records))} kept`],
-        ["Lag", compact(cluster.lag), `${counted(cluster.groups.length, "group")}, ${counted(members, "member")}`],
+        [
+          "Nodes",
+          `${up} of ${cluster.nodes.length}`,
+          health({ offline: all("offline"), under_replicated: all("under_replicated") }),
+        ],
+        [
+          "Topics",
+          count(topics.length),
+          counted(
+            sum(topics, (topic) => topic.partitions),
+            "partition",
+          ),
+        ],
+        [
+          "Records a second",
+          compact(cluster.rate),
+          `${compact(sum(topics, (topic) => topic.records))} kept`,
+        ],
+        [
+          "Lag",
+          compact(cluster.lag),
+          `${counted(cluster.groups.length, "group")}, ${counted(members, "member")}`,
+        ],
       ),
     );
     plots.replaceChildren(
@@ -55,6 +82,13 @@ export function overviewPage() {
     behind.show(top(cluster.groups, (group) => group.lag));
   }
 
-  const lists = div("columns", card("Busiest topics", busiest.element), card("Groups furthest behind", behind.element));
-  return { parts: [heading("Overview", identity), summary, plots, lists, card("Nodes", nodes.element)], update };
+  const lists = div(
+    "columns",
+    card("Busiest topics", busiest.element),
+    card("Groups furthest behind", behind.element),
+  );
+  return {
+    parts: [heading("Overview", identity), summary, plots, lists, card("Nodes", nodes.element)],
+    update,
+  };
 }

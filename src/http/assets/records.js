@@ -18,13 +18,43 @@ export function recordBrowser(topic) {
   let run = null;
 
   const option = (value, label) => h("option", { value }, label);
-  const modes = [option("newest", "Newest"), option("start", "Oldest"), option("at", "From offset or time")];
+  const modes = [
+    option("newest", "Newest"),
+    option("start", "Oldest"),
+    option("at", "From offset or time"),
+  ];
   const mode = h("select", { ariaLabel: "Where to begin", onchange: choose }, modes);
-  const at = h("input", { name: "at", hidden: true, ariaLabel: "Offset or time", placeholder: POSITION_HINT, title: POSITION_HINT });
-  const partition = h("input", { name: "partition", type: "number", min: 0, placeholder: "All partitions", ariaLabel: "Partition" });
-  const search = h("input", { name: "search", type: "search", placeholder: "Search keys, values and headers", ariaLabel: "Search" });
+  const at = h("input", {
+    name: "at",
+    hidden: true,
+    ariaLabel: "Offset or time",
+    placeholder: POSITION_HINT,
+    title: POSITION_HINT,
+  });
+  const partition = h("input", {
+    name: "partition",
+    type: "number",
+    min: 0,
+    placeholder: "All partitions",
+    ariaLabel: "Partition",
+  });
+  const search = h("input", {
+    name: "search",
+    type: "search",
+    placeholder: "Search keys, values and headers",
+    ariaLabel: "Search",
+  });
   const follow = button("Live", () => (run?.query.follow ? stop() : begin(true)), "live");
-  const controls = h("form", { className: "controls" }, mode, at, partition, search, h("button", {}, "Show"), follow);
+  const controls = h(
+    "form",
+    { className: "controls" },
+    mode,
+    at,
+    partition,
+    search,
+    h("button", {}, "Show"),
+    follow,
+  );
   controls.onsubmit = (event) => {
     event.preventDefault();
     begin(false);
@@ -33,7 +63,10 @@ export function recordBrowser(topic) {
   const status = muted("");
   const more = button("Read on", () => read(run));
   const halt = button("Stop", stop);
-  const columns = div("record-line titles", ...["Time", "Partition", "Offset", "Key", "Value"].map((title) => h("span", {}, title)));
+  const columns = div(
+    "record-line titles",
+    ...["Time", "Partition", "Offset", "Key", "Value"].map((title) => h("span", {}, title)),
+  );
 
   function choose() {
     at.hidden = mode.value !== "at";
@@ -44,10 +77,20 @@ export function recordBrowser(topic) {
   function begin(following) {
     const only = partition.value === "" ? null : Number(partition.value);
     // A search for the newest matches has to read everything.
-    const newest = search.value ? "start" : `-${Math.ceil(NEWEST / (only == null ? partitionCount : 1))}`;
-    const from = following ? "end" : { newest, start: "start", at: at.value.trim() || "start" }[mode.value];
+    const newest = search.value
+      ? "start"
+      : `-${Math.ceil(NEWEST / (only == null ? partitionCount : 1))}`;
+    const from = following
+      ? "end"
+      : { newest, start: "start", at: at.value.trim() || "start" }[mode.value];
     const query = { topic, partition: only, from, search: search.value, follow: following };
-    run = { query, newestFirst: following || mode.value === "newest", records: [], found: 0, scanned: 0 };
+    run = {
+      query,
+      newestFirst: following || mode.value === "newest",
+      records: [],
+      found: 0,
+      scanned: 0,
+    };
     list.replaceChildren();
     read(run);
   }
@@ -61,7 +104,11 @@ export function recordBrowser(topic) {
         const page = await call("browse", own.query);
         if (own !== run || own.halted) return;
         own.query.cursor = page.cursor;
-        Object.assign(own, { done: page.done, found: own.found + page.records.length, scanned: own.scanned + page.scanned });
+        Object.assign(own, {
+          done: page.done,
+          found: own.found + page.records.length,
+          scanned: own.scanned + page.scanned,
+        });
         add(own, page.records);
         report(own, true);
         if (own.query.follow) await new Promise((resume) => setTimeout(resume, FOLLOW_PAUSE_MS));
@@ -76,7 +123,8 @@ export function recordBrowser(topic) {
 
   function add(own, records) {
     if (!records.length) return;
-    const order = (a, b) => a.timestamp - b.timestamp || a.partition - b.partition || a.offset - b.offset;
+    const order = (a, b) =>
+      a.timestamp - b.timestamp || a.partition - b.partition || a.offset - b.offset;
     own.records = [...own.records, ...records].sort(order).slice(-MOST_SHOWN);
     const lines = own.records.map((record) => (record.line ??= line(record)));
     list.replaceChildren(...(own.newestFirst ? lines.reverse() : lines));
@@ -84,7 +132,9 @@ export function recordBrowser(topic) {
 
   function report(own, busy) {
     const { follow: following, search: text } = own.query;
-    const found = text ? `${count(own.found)} of ${counted(own.scanned, "record")} match` : counted(own.found, "record");
+    const found = text
+      ? `${count(own.found)} of ${counted(own.scanned, "record")} match`
+      : counted(own.found, "record");
     const cut = own.found > MOST_SHOWN ? `, the latest ${count(MOST_SHOWN)} shown` : "";
     status.textContent = `${busy ? (following ? "Following: " : "Reading: ") : ""}${found}${cut}`;
     follow.ariaPressed = String(following);
@@ -115,7 +165,11 @@ function line(record) {
   const time = new Date(record.timestamp);
   const known = record.timestamp >= 0 && !Number.isNaN(time.getTime());
   const cells = [
-    h("span", { title: known ? "UTC" : "" }, known ? time.toISOString().replace("T", " ").slice(0, -1) : "–"),
+    h(
+      "span",
+      { title: known ? "UTC" : "" },
+      known ? time.toISOString().replace("T", " ").slice(0, -1) : "–",
+    ),
     h("span", {}, String(record.partition)),
     h("span", {}, String(record.offset)),
     preview(record.key),
@@ -170,12 +224,16 @@ function dump(bytes) {
   const lines = [];
   for (let at = 0; at < Math.min(bytes.length, MOST_DUMPED_BYTES); at += 16) {
     const row = bytes.slice(at, at + 16);
-    const text = Array.from(row, (byte) => (byte >= 32 && byte < 127 ? String.fromCharCode(byte) : "."));
+    const text = Array.from(row, (byte) =>
+      byte >= 32 && byte < 127 ? String.fromCharCode(byte) : ".",
+    );
     lines.push(`${at.toString(16).padStart(4, "0")}  ${hex(row).padEnd(47)}  ${text.join("")}`);
   }
-  if (bytes.length > MOST_DUMPED_BYTES) lines.push(`… and ${counted(bytes.length - MOST_DUMPED_BYTES, "more byte")}`);
+  if (bytes.length > MOST_DUMPED_BYTES)
+    lines.push(`… and ${counted(bytes.length - MOST_DUMPED_BYTES, "more byte")}`);
   return lines.join("\n");
 }
 
-const decode = ({ base64 }) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+const decode = ({ base64 }) =>
+  Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 const hex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");

@@ -18,7 +18,11 @@ export function table(columns, { empty, sortBy = 0, descending = false, pageSize
       page = 0;
       draw();
     };
-    return h("th", { className: column.number ? "number" : "" }, column.value ? button(column.title, sort) : column.title);
+    return h(
+      "th",
+      { className: column.number ? "number" : "" },
+      column.value ? button(column.title, sort) : column.title,
+    );
   });
   const body = h("tbody");
   const range = muted("");
@@ -31,7 +35,8 @@ export function table(columns, { empty, sortBy = 0, descending = false, pageSize
 
   function draw() {
     const { value } = columns[sortBy];
-    const order = (a, b) => (typeof a === "string" ? collator.compare(a, b) : (a ?? -1) - (b ?? -1));
+    const order = (a, b) =>
+      typeof a === "string" ? collator.compare(a, b) : (a ?? -1) - (b ?? -1);
     const sorted = rows.toSorted((a, b) => order(value(a), value(b)) * (descending ? -1 : 1));
     const pages = Math.max(Math.ceil(rows.length / pageSize), 1);
     page = Math.min(page, pages - 1);
@@ -58,7 +63,11 @@ export function table(columns, { empty, sortBy = 0, descending = false, pageSize
   }
 
   return {
-    element: div("", div("scroll", h("table", {}, h("thead", {}, h("tr", {}, heads)), body)), pager),
+    element: div(
+      "",
+      div("scroll", h("table", {}, h("thead", {}, h("tr", {}, heads)), body)),
+      pager,
+    ),
     show(newRows) {
       rows = newRows;
       draw();
@@ -69,7 +78,8 @@ export function table(columns, { empty, sortBy = 0, descending = false, pageSize
 /** Replaces only the cells that differ, so that a refresh spoils no click and no selection. */
 function patch(body, lines) {
   const sameShape = (line, index) => line.cells.length === body.rows[index].cells.length;
-  if (body.rows.length !== lines.length || !lines.every(sameShape)) return body.replaceChildren(...lines);
+  if (body.rows.length !== lines.length || !lines.every(sameShape))
+    return body.replaceChildren(...lines);
   lines.forEach((line, row) => {
     [...line.cells].forEach((cell, column) => {
       const old = body.rows[row].cells[column];

@@ -2,15 +2,37 @@
 
 import { chart, sparkline } from "./chart.js";
 import { cluster, history } from "./cluster.js";
-import { badge, button, call, card, compact, count, counted, div, figures, h, heading, link, muted } from "./dom.js";
+import {
+  badge,
+  button,
+  call,
+  card,
+  compact,
+  count,
+  counted,
+  div,
+  figures,
+  h,
+  heading,
+  link,
+  muted,
+} from "./dom.js";
 import { createTopic, sendRecord } from "./forms.js";
 import { groupColumns } from "./groups.js";
 import { recordBrowser } from "./records.js";
 import { table } from "./table.js";
 
 export const topicColumns = {
-  name: { title: "Topic", value: (topic) => topic.name, show: (topic) => link("topics", topic.name) },
-  health: { title: "Health", value: (topic) => topic.offline + topic.under_replicated, show: health },
+  name: {
+    title: "Topic",
+    value: (topic) => topic.name,
+    show: (topic) => link("topics", topic.name),
+  },
+  health: {
+    title: "Health",
+    value: (topic) => topic.offline + topic.under_replicated,
+    show: health,
+  },
   partitions: { title: "Partitions", value: (topic) => topic.partitions, number: true },
   replicas: { title: "Replicas", value: (topic) => topic.replicas, number: true },
   records: { title: "Records", value: (topic) => topic.records, number: true },
@@ -20,21 +42,33 @@ export const topicColumns = {
 
 export function health({ offline, under_replicated }) {
   if (offline) return badge(`${count(offline)} offline`, "bad");
-  return under_replicated ? badge(`${count(under_replicated)} under-replicated`, "warn") : badge("In sync", "good");
+  return under_replicated
+    ? badge(`${count(under_replicated)} under-replicated`, "warn")
+    : badge("In sync", "good");
 }
 
 export function topicsPage() {
   const topics = table(Object.values(topicColumns), { empty: "No topics." });
-  const filter = h("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter", oninput: update });
+  const filter = h("input", {
+    type: "search",
+    placeholder: "Filter",
+    ariaLabel: "Filter",
+    oninput: update,
+  });
   const internal = h("input", { type: "checkbox", onchange: update });
 
   function update() {
     const wanted = filter.value.toLowerCase();
-    const listed = (topic) => (internal.checked || !topic.internal) && topic.name.toLowerCase().includes(wanted);
+    const listed = (topic) =>
+      (internal.checked || !topic.internal) && topic.name.toLowerCase().includes(wanted);
     topics.show(cluster.topics.filter(listed));
   }
 
-  const actions = [h("label", { className: "check" }, internal, "Internal"), filter, button("Create topic", createTopic, "primary")];
+  const actions = [
+    h("label", { className: "check" }, internal, "Internal"),
+    filter,
+    button("Create topic", createTopic, "primary"),
+  ];
   return { parts: [heading("Topics", actions), div("card", topics.element)], update };
 }
 
@@ -44,15 +78,25 @@ export function topicPage(name) {
   const partitions = table(
     [
       { title: "Partition", value: (p) => p.partition },
-      { title: "Leader", value: (p) => p.leader, show: (p) => (p.leader == null ? badge("None", "bad") : `Node ${p.leader}`) },
+      {
+        title: "Leader",
+        value: (p) => p.leader,
+        show: (p) => (p.leader == null ? badge("None", "bad") : `Node ${p.leader}`),
+      },
       { title: "Replicas", value: (p) => p.replicas.length - p.isr.length, show: replicas },
-      { title: "In sync", value: (p) => p.isr.length, show: (p) => `${p.isr.length} of ${p.replicas.length}` },
+      {
+        title: "In sync",
+        value: (p) => p.isr.length,
+        show: (p) => `${p.isr.length} of ${p.replicas.length}`,
+      },
       { title: "First offset", value: (p) => p.start, number: true },
       { title: "Next offset", value: (p) => p.end, number: true },
     ],
     { empty: "Loading…", pageSize: 25 },
   );
-  const readers = table([groupColumns.name, groupColumns.state, groupColumns.members], { empty: "No group reads this topic." });
+  const readers = table([groupColumns.name, groupColumns.state, groupColumns.members], {
+    empty: "No group reads this topic.",
+  });
   const views = tabs({
     Records: browser.element,
     Partitions: partitions.element,
@@ -73,24 +117,38 @@ export function topicPage(name) {
         ),
       );
     }
-    plot.replaceChildren(card("Records written a second", chart(history.topics.get(name) ?? [], "rate")));
+    plot.replaceChildren(
+      card("Records written a second", chart(history.topics.get(name) ?? [], "rate")),
+    );
     readers.show(groups);
     const detail = await call(`topic?name=${encodeURIComponent(name)}`);
     partitions.show(detail.partitions);
     browser.open(detail.partitions.length);
     const entries = Object.entries(detail.settings ?? {});
-    const none = muted(detail.settings ? "Every setting has the cluster's value." : "You may not see the settings.");
-    settings.replaceChildren(...(entries.length ? entries.flatMap(([key, value]) => [h("dt", {}, key), h("dd", {}, value)]) : [none]));
+    const none = muted(
+      detail.settings ? "Every setting has the cluster's value." : "You may not see the settings.",
+    );
+    settings.replaceChildren(
+      ...(entries.length
+        ? entries.flatMap(([key, value]) => [h("dt", {}, key), h("dd", {}, value)])
+        : [none]),
+    );
   }
 
   const send = button("Send a record", () => sendRecord(name, browser.reload), "primary");
-  return { parts: [heading(name, send), div("columns glance", summary, plot), views], update, leave: browser.stop };
+  return {
+    parts: [heading(name, send), div("columns glance", summary, plot), views],
+    update,
+    leave: browser.stop,
+  };
 }
 
 function replicas(partition) {
   const chip = (id) => {
     const inSync = partition.isr.includes(id);
-    return Object.assign(badge(String(id), inSync ? "plain" : "plain bad"), { title: inSync ? "In sync" : "Behind" });
+    return Object.assign(badge(String(id), inSync ? "plain" : "plain bad"), {
+      title: inSync ? "In sync" : "Behind",
+    });
   };
   return partition.replicas.map(chip);
 }
@@ -101,7 +159,12 @@ function tabs(panels) {
     for (const tab of buttons) tab.ariaSelected = String(tab.textContent === chosen);
     body.replaceChildren(panels[chosen]);
   };
-  const buttons = Object.keys(panels).map((label) => Object.assign(button(label, () => choose(label)), { role: "tab" }));
+  const buttons = Object.keys(panels).map((label) =>
+    Object.assign(
+      button(label, () => choose(label)),
+      { role: "tab" },
+    ),
+  );
   choose(buttons[0].textContent);
   return div("card", h("div", { className: "tabs", role: "tablist" }, buttons), body);
 }
