@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use super::{block_on, overlay, parts};
 use crate::broker::node::{self, Event};
 use crate::config::Config;
-use crate::host::{Acceptor, Disk, Host, MemoryDisk, Network, Socket, Stream};
+use crate::host::{Acceptor, Disk, Host, MemoryDisk, Network, Socket};
 use crate::record::BatchBuilder;
 use crate::wire::Connection;
 
@@ -224,16 +224,6 @@ impl Acceptor for Pipes {
     }
 
     fn local_address(&self) -> io::Result<SocketAddr> {
-        Ok(ADDRESS)
-    }
-}
-
-impl Stream for DuplexStream {
-    fn local_address(&self) -> io::Result<SocketAddr> {
-        Ok(ADDRESS)
-    }
-
-    fn peer_address(&self) -> io::Result<SocketAddr> {
         Ok(ADDRESS)
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use socket2::{Domain, SockRef, Type};
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, Interest, ReadBuf};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 
 use super::{File, os};
@@ -31,6 +31,17 @@ pub trait Acceptor: Send + Sync {
 pub trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {
     fn local_address(&self) -> io::Result<SocketAddr>;
     fn peer_address(&self) -> io::Result<SocketAddr>;
+}
+
+/// A connection within this process, which has no ports.
+impl Stream for DuplexStream {
+    fn local_address(&self) -> io::Result<SocketAddr> {
+        Ok((Ipv4Addr::LOCALHOST, 0).into())
+    }
+
+    fn peer_address(&self) -> io::Result<SocketAddr> {
+        self.local_address()
+    }
 }
 
 pub enum Socket {

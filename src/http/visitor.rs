@@ -11,12 +11,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
-use tokio::io::DuplexStream;
 
 use crate::api::{Node, Session};
 use crate::client::Client;
 use crate::config::{Listener, join_address};
-use crate::host::{Socket, Stream};
+use crate::host::Socket;
 use crate::security::{Login, Operation, Principal, Resource};
 use crate::server::Server;
 use crate::wire::{Connection, Dial, Dialer, Envelope};
@@ -101,15 +100,5 @@ impl Dial for Router {
             tokio::spawn(self.server.clone().serve_local(Socket::Stream(Box::new(far)), session));
             Ok(Connection::new(Socket::Stream(Box::new(near))))
         })
-    }
-}
-
-impl Stream for DuplexStream {
-    fn local_address(&self) -> io::Result<SocketAddr> {
-        Err(io::ErrorKind::AddrNotAvailable.into())
-    }
-
-    fn peer_address(&self) -> io::Result<SocketAddr> {
-        Err(io::ErrorKind::AddrNotAvailable.into())
     }
 }
