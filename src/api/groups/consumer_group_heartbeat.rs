@@ -1,7 +1,7 @@
 //! ConsumerGroupHeartbeat (key 68), v0-1 (KIP-848).
 //!
 //! v1 brings regular expressions, and members choose their own ids (KIP-1082). Unlike Kafka, which
-//! matches an expression in the background, the first response already has its partitions.
+//! matches an expression in the background, a member that names no topics gets its matches at once.
 
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
