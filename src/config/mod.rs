@@ -37,12 +37,12 @@ pub use file::parse as parse_properties;
 pub use file::{read_properties, write_properties};
 use layers::Layers;
 pub use layers::Source;
-pub use listener::{Listener, SecurityProtocol, Voter, is_loopback, join_address, split_address};
+pub use listener::{Listener, SecurityProtocol, Voter, join_address, split_address};
 pub use local::{LocalPorts, local_cluster, move_client_listener};
 use setting::Setting;
 pub use table::{BrokerSettings, GroupConfig, Scope, TopicConfig};
 pub use validate::{validate_broker, validate_group, validate_topic};
-pub use value::{CleanupPolicy, Kind, Secret, ThrottledReplicas, items};
+pub use value::{Kind, Secret, items};
 
 /// Settings as text, by key.
 pub type Properties = BTreeMap<String, String>;
