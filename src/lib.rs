@@ -23,6 +23,8 @@ mod record;
 mod replica;
 mod security;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod txn;
 mod wire;
 

@@ -201,6 +201,10 @@ impl<R> Pending<R> {
     /// The reply, once the state that it rests on is committed.
     pub async fn committed(self) -> Result<R, ApiError> {
         let (reply, position) = self.decided?;
+        #[cfg(test)]
+        if crate::host::Bug::CoordinatorRepliesBeforeCommit.is_planted() {
+            return reply;
+        }
         position.committed(self.timeout).await.map_err(coordinator_error)?;
         reply
     }

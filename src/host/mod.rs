@@ -8,18 +8,22 @@ mod disk;
 mod memory_disk;
 mod network;
 mod os;
+#[cfg(test)]
+mod planted;
 #[cfg(any(test, fuzzing))]
 mod seeded;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use disk::{Chunk, Disk, Entry, File, Lock, Mode, Space};
 #[cfg(any(test, fuzzing))]
 pub use memory_disk::MemoryDisk;
 pub use network::{Acceptor, Network, Socket, Stream};
 pub use os::{lock_against_java, open_file_limit, raise_open_file_limit};
+#[cfg(test)]
+pub use planted::Bug;
 use uuid::Uuid;
 
 #[derive(Clone)]
@@ -35,7 +39,8 @@ struct Parts {
 trait Source: Send + Sync {
     fn now_ms(&self) -> i64;
     fn random(&self) -> u64;
-    fn has_threads(&self) -> bool;
+    /// How long the next blocking call takes, if it is to run without a thread.
+    fn simulated_delay(&self) -> Option<Duration>;
 }
 
 impl Host {
@@ -93,9 +98,9 @@ impl Host {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        if !self.0.source.has_threads() {
+        if let Some(delay) = self.0.source.simulated_delay() {
             // A random pause stands in for the disk, so that other tasks get in between.
-            tokio::time::sleep(std::time::Duration::from_millis(self.random() % 3)).await;
+            tokio::time::sleep(delay).await;
             return work();
         }
         match tokio::task::spawn_blocking(work).await {
@@ -118,7 +123,7 @@ impl Source for SystemSource {
         rand::random()
     }
 
-    fn has_threads(&self) -> bool {
-        true
+    fn simulated_delay(&self) -> Option<Duration> {
+        None
     }
 }

@@ -1,6 +1,7 @@
 //! A host for tests: seeded randomness, a wall clock that follows tokio's, and no threads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
@@ -46,7 +47,9 @@ impl Source for Seeded {
         self.random.lock().next_u64()
     }
 
-    fn has_threads(&self) -> bool {
-        false
+    fn simulated_delay(&self) -> Option<Duration> {
+        // Now and then the disk is slower than the network, which opens other races.
+        let max_ms = if self.random().is_multiple_of(8) { 60 } else { 3 };
+        Some(Duration::from_millis(self.random() % max_ms))
     }
 }

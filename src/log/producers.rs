@@ -74,6 +74,10 @@ impl Producers {
         if let Some(marker) = marker {
             return known.check_coordinator(id, marker).map(|()| None);
         }
+        #[cfg(test)]
+        if crate::host::Bug::NoDeduplication.is_planted() {
+            return Ok(None);
+        }
         if origin == Origin::Client {
             if let Some(original) = known.original_of(batch) {
                 return Ok(Some(original));

@@ -192,6 +192,10 @@ impl Shard for TxnShard {
     /// Takes up what the last coordinator left: its timeouts, and its prepared transactions.
     fn refresh(&mut self, _: &Arc<Image>, now: Now) -> Step<()> {
         let mut step = Step::default();
+        #[cfg(test)]
+        if crate::host::Bug::TransactionsNotResumed.is_planted() {
+            return step;
+        }
         if !std::mem::replace(&mut self.resumed, true) {
             for id in self.entries.keys().cloned().collect::<Vec<_>>() {
                 self.follow_up(&id, now, &mut step);

@@ -20,7 +20,14 @@ impl Partition {
         if offsets.end > state.synced {
             self.log.request_sync();
         }
-        state.awaiting_commit.add(synced, offsets.end, state.synced);
+        let reached = state.synced;
+        #[cfg(test)]
+        let reached = if crate::host::Bug::FollowerReportsBeforeSync.is_planted() {
+            offsets.end
+        } else {
+            reached
+        };
+        state.awaiting_commit.add(synced, offsets.end, reached);
         let last_epoch = (offsets.end > offsets.start).then(|| self.log.epoch_at(offsets.end - 1));
         Some(Position {
             offset: offsets.end,

@@ -1,0 +1,111 @@
+//! `KLAMM_SEEDS=0..5000` runs other seeds than the usual few. `KLAMM_SEEDS=17` replays one, with
+//! the log of every node at the level in `KLAMM_LOG`.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::{env, fmt, thread};
+
+use parking_lot::Mutex;
+use tracing_subscriber::fmt::format::Writer;
+
+use super::history::Outcome;
+use super::run;
+use crate::host::Bug;
+
+const USUAL_SEEDS: Range<u64> = 0..20;
+/// A planted bug has to show within these.
+const HUNTING_SEEDS: Range<u64> = 0..400;
+
+#[test]
+fn promises_hold_under_faults() {
+    let seeds = env::var("KLAMM_SEEDS").map_or(USUAL_SEEDS, |text| parse_seeds(&text));
+    if seeds.end == seeds.start + 1 {
+        let level =
+            env::var("KLAMM_LOG").map_or(tracing::Level::INFO, |text| text.parse().unwrap());
+        let logger = tracing_subscriber::fmt().with_max_level(level).with_test_writer();
+        logger.with_timer(simulated_time as fn(&mut Writer<'_>) -> fmt::Result).init();
+    }
+    let failures = search(seeds, None, |_| false);
+    assert!(failures.is_empty(), "replay one with KLAMM_SEEDS=N\n{}", failures.join("\n"));
+}
+
+#[test]
+fn a_seed_replays_exactly_and_gets_work_done() {
+    let history = run(1).unwrap();
+    assert!(history == run(1).unwrap(), "two runs of one seed differ");
+    assert!(history != run(2).unwrap());
+    assert!(
+        history.acknowledged.values().chain(history.consumed.values()).all(|log| log.len() > 2)
+    );
+    assert!(history.transactions.values().all(|outcomes| outcomes.contains(&Outcome::Committed)));
+}
+
+#[test]
+fn truncating_to_the_high_watermark_is_caught() {
+    assert_caught(Bug::TruncateToHighWatermark, "lost");
+}
+
+#[test]
+fn reporting_before_the_sync_is_caught() {
+    assert_caught(Bug::FollowerReportsBeforeSync, "lost");
+}
+
+#[test]
+fn missing_deduplication_is_caught() {
+    assert_caught(Bug::NoDeduplication, "doubled");
+}
+
+#[test]
+fn replying_before_the_commit_is_caught() {
+    assert_caught(Bug::CoordinatorRepliesBeforeCommit, "lost a commit");
+}
+
+#[test]
+fn a_hanging_transaction_is_caught() {
+    assert_caught(Bug::TransactionsNotResumed, "no recovery");
+}
+
+fn assert_caught(bug: Bug, symptom: &str) {
+    let failures = search(HUNTING_SEEDS, Some(bug), |failure| failure.contains(symptom));
+    assert!(failures.iter().any(|failure| failure.contains(symptom)), "{bug:?}: {failures:#?}");
+    println!("{bug:?}: {failures:#?}");
+}
+
+/// Runs seeds on every core until one fails in a way that is `enough`, and returns the failures.
+fn search(
+    seeds: Range<u64>,
+    bug: Option<Bug>,
+    enough: impl Fn(&str) -> bool + Sync,
+) -> Vec<String> {
+    let (next, done) = (AtomicU64::new(seeds.start), AtomicBool::new(false));
+    let failures = Mutex::new(Vec::new());
+    let work = || {
+        Bug::plant(bug);
+        let unclaimed = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        for seed in unclaimed.take_while(|seed| seeds.contains(seed) && !done.load(Relaxed)) {
+            if let Err(failure) = catch_unwind(|| run(seed)).unwrap_or(Err("a panic".into())) {
+                done.fetch_or(enough(&failure), Relaxed);
+                failures.lock().push(format!("seed {seed}: {failure}"));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    failures.into_inner()
+}
+
+fn parse_seeds(text: &str) -> Range<u64> {
+    let number = |text: &str| text.parse().expect("KLAMM_SEEDS is N or N..M");
+    match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(text)..number(text) + 1,
+    }
+}
+
+fn simulated_time(writer: &mut Writer<'_>) -> fmt::Result {
+    write!(writer, "{:.3}", super::NOW.get().as_secs_f64())
+}
