@@ -12,20 +12,26 @@ use tokio::time::sleep;
 use super::caller::{Caller, text, topic_name};
 use super::cluster::NODES;
 use super::history::{COMPACTED, Entry, History, Outcome, PLAIN, Place, TRANSACTIONAL};
+use super::load::{LOOSE, Load};
 use super::reader::Reader;
 
 const POLL: Duration = Duration::from_millis(100);
 
-pub async fn check(caller: &mut Caller, history: &History, stage: impl Fn(&str)) -> Result<()> {
-    stage("every replica to rejoin its ISR");
-    wait_for_full_isrs(caller).await?;
+pub async fn check(load: &Load, history: &History, stage: impl Fn(&str)) -> Result<()> {
+    let caller = &mut load.caller();
+    stage("all nodes to agree that every replica is in sync");
+    wait_for_health(caller).await;
     let mut logs = BTreeMap::new();
     for place in PLAIN.into_iter().chain(TRANSACTIONAL).chain([COMPACTED]) {
+        stage(&format!("{place} to take a write"));
+        let end = load.write_last(caller, place).await?;
         stage(&format!("{place} to be stable to its end"));
         let mut reader = Reader::new(place);
-        while !reader.poll(caller).await? {}
+        while reader.next_offset() < end {
+            reader.poll(caller).await?;
+        }
         stage(&format!("the replicas of {place} to hold all of it"));
-        check_replicas(caller, place, reader.next_offset()).await?;
+        check_replicas(caller, place, end).await?;
         logs.insert(place, reader.entries);
     }
     for (&place, acknowledged) in &history.acknowledged {
@@ -50,15 +56,20 @@ pub async fn check(caller: &mut Caller, history: &History, stage: impl Fn(&str))
     Ok(())
 }
 
-pub async fn wait_for_full_isrs(caller: &mut Caller) -> Result<()> {
+pub async fn wait_for_health(caller: &mut Caller) {
+    let request = MetadataRequest::default().with_topics(None);
     loop {
-        let metadata =
-            caller.insist(&MetadataRequest::default().with_topics(None), 12, |_| 0).await?;
-        let mut partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
-        if metadata.brokers.len() == NODES.len()
-            && partitions.all(|p| p.isr_nodes.len() == NODES.len())
+        let mut views = Vec::new();
+        for node in NODES {
+            let view = caller.ask(node, &request, 12).await;
+            views.extend(view.filter(|view| view.brokers.len() == NODES.len()).map(|v| v.topics));
+        }
+        let mut partitions = views.iter().flatten().flat_map(|topic| &topic.partitions);
+        if views.len() == NODES.len()
+            && views.iter().all(|view| *view == views[0])
+            && partitions.all(|partition| partition.isr_nodes.len() == NODES.len())
         {
-            return Ok(());
+            return;
         }
         sleep(POLL).await;
     }
@@ -91,7 +102,7 @@ fn check_acknowledged(place: Place, acknowledged: &[Entry], log: &[Entry]) -> Re
     let mut expected = acknowledged.to_vec();
     expected.sort_by_key(|entry| entry.offset);
     let mut found = log.to_vec();
-    found.retain(|entry| !entry.key.starts_with("loose"));
+    found.retain(|entry| !entry.key.starts_with(LOOSE));
     if place == COMPACTED {
         (expected, found) = (latest_values(&expected), latest_values(&found));
     } else {

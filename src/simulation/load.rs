@@ -23,6 +23,9 @@ use crate::wire::Dialer;
 /// Past the size at which a batch skips the journal.
 const LARGE_VALUE_LEN: usize = 70 << 10;
 
+/// Opens the keys of records that may be lost or doubled.
+pub const LOOSE: &str = "loose";
+
 pub struct Load {
     pub host: Host,
     pub dialer: Dialer,
@@ -101,7 +104,8 @@ impl Load {
         let mut number = 0;
         while self.pace(200).await {
             number += 1;
-            let entry = Entry { offset: -1, key: format!("loose-{number}"), number: Some(number) };
+            let entry =
+                Entry { offset: -1, key: format!("{LOOSE}-{number}"), number: Some(number) };
             let request = produce(place, 1, self.batch(BatchBuilder::new(), &[entry], 100));
             match caller.attempt(&request, 11, produce_code).await {
                 Err(error) if !is_retried(error) => bail!("a write was refused: {error}"),
@@ -109,6 +113,13 @@ impl Load {
             }
         }
         Ok(())
+    }
+
+    /// Returns the offset after one more record, which follows all that was acknowledged.
+    pub async fn write_last(&self, caller: &mut Caller, place: Place) -> Result<i64> {
+        let entry = Entry { offset: -1, key: LOOSE.into(), number: Some(0) };
+        let request = produce(place, -1, self.batch(BatchBuilder::new(), &[entry], 100));
+        Ok(base_offset(&caller.insist(&request, 11, produce_code).await?) + 1)
     }
 
     /// Commits growing numbers. They go in the metadata, which no recovery may lower.

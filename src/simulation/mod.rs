@@ -117,7 +117,7 @@ async fn run_clients(seed: u64, progress: Rc<Progress>) -> Result<()> {
     .await?;
 
     let history = load.history.take();
-    checks::check(&mut load.caller(), &history, stage).await?;
+    checks::check(&load, &history, stage).await?;
     progress.history.replace(history);
     Ok(())
 }
@@ -144,7 +144,7 @@ async fn create_topics(caller: &mut Caller) -> Result<()> {
         topic(TRANSACTIONAL[0].topic, TRANSACTIONAL.len(), &[("internal.segment.bytes", "3000")]),
         topic(COMPACTED.topic, 1, &compaction),
     ]);
-    checks::wait_for_full_isrs(caller).await?;
+    checks::wait_for_health(caller).await;
     caller.insist(&request, 7, |reply| reply.topics[0].error_code).await?;
     for key_type in [0, 1] {
         let request = FindCoordinatorRequest::default().with_key_type(key_type).with_key(text("a"));

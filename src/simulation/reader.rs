@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::caller::{Caller, topic_name};
+use super::caller::{Caller, is_retried, topic_name};
 use super::history::{Entry, Place};
+use crate::error::ErrorCode;
 use crate::record::{ControlType, batches};
 
 const FETCH_VERSION: i16 = 12;
@@ -26,12 +27,15 @@ impl Reader {
         Self { place, next_offset: 0, entries: Vec::new() }
     }
 
-    /// One fetch from the leader. Returns whether there is nothing more, stable or not.
-    pub async fn poll(&mut self, caller: &mut Caller) -> Result<bool> {
-        let request = self.request();
+    /// One try at a fetch from the leader.
+    pub async fn poll(&mut self, caller: &mut Caller) -> Result<()> {
         let code = |response: &FetchResponse| response.responses[0].partitions[0].error_code;
-        let mut response = caller.insist(&request, FETCH_VERSION, code).await?;
-        self.take(response.responses.remove(0).partitions.remove(0))
+        match caller.attempt(&self.request(), FETCH_VERSION, code).await {
+            Ok(mut response) => self.take(response.responses.remove(0).partitions.remove(0)),
+            // A replaced leader lacks the latest offsets. Real clients avoid it by its epoch.
+            Err(error) if is_retried(error) || error == ErrorCode::OffsetOutOfRange => Ok(()),
+            Err(error) => bail!("a fetch from {} was refused: {error}", self.place),
+        }
     }
 
     /// One fetch from a replica, whatever its role, aborted records too. Returns whether it answered.
@@ -39,7 +43,7 @@ impl Reader {
         let request = self.request().with_replica_id(DEBUGGING_REPLICA.into());
         let response = caller.ask(node, &request, FETCH_VERSION).await;
         match response.map(|mut response| response.responses.remove(0).partitions.remove(0)) {
-            Some(data) if data.error_code == 0 => self.take(data).map(|_| true),
+            Some(data) if data.error_code == 0 => self.take(data).map(|()| true),
             _ => Ok(false),
         }
     }
@@ -61,7 +65,7 @@ impl Reader {
     }
 
     /// Drops aborted records the way Kafka's clients do, by the list that comes with the fetch.
-    fn take(&mut self, data: PartitionData) -> Result<bool> {
+    fn take(&mut self, data: PartitionData) -> Result<()> {
         let mut aborts = data.aborted_transactions.unwrap_or_default();
         aborts.sort_by_key(|abort| std::cmp::Reverse(abort.first_offset));
         let mut aborting = BTreeSet::new();
@@ -84,6 +88,6 @@ impl Reader {
             }
             self.next_offset = batch.next_offset();
         }
-        Ok(self.next_offset >= data.high_watermark)
+        Ok(())
     }
 }
