@@ -49,7 +49,7 @@ impl Source for Seeded {
 
     fn simulated_delay(&self) -> Option<Duration> {
         // Now and then the disk is slower than the network, which opens other races.
-        let max_ms = if self.random().is_multiple_of(8) { 60 } else { 3 };
+        let max_ms = if self.random().is_multiple_of(4) { 80 } else { 3 };
         Some(Duration::from_millis(self.random() % max_ms))
     }
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::{Request, StrBytes};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::FAULTY_TIME;
 use super::cluster::{NODES, client_address};
 use crate::error::ErrorCode;
 use crate::wire::{Connection, Dialer};
@@ -37,9 +38,14 @@ impl Caller {
         version: i16,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response, ErrorCode> {
+        let started = Instant::now();
         loop {
             match self.attempt(request, version, &code).await {
                 Err(error) if is_retried(error) => {}
+                // A replaced leader lacks the producer's latest batches. Real clients avoid it by
+                // its epoch. If the error outlasts every fault, those batches are lost.
+                Err(ErrorCode::OutOfOrderSequenceNumber) if started.elapsed() < 2 * FAULTY_TIME => {
+                }
                 outcome => return outcome,
             }
         }

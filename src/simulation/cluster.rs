@@ -33,10 +33,11 @@ pub enum Status {
 }
 
 pub struct Machine {
-    pub id: i32,
+    id: i32,
     pub disk: RefCell<MemoryDisk>,
     pub status: Cell<Status>,
     pub stop: RefCell<Rc<Notify>>,
+    network: SimulatedNetwork,
     /// Differs for each process.
     seed: Cell<u64>,
 }
@@ -48,6 +49,7 @@ impl Machine {
             disk: RefCell::new(MemoryDisk::new(seed)),
             status: Cell::new(Status::Running),
             stop: RefCell::default(),
+            network: SimulatedNetwork::default(),
             seed: Cell::new(seed),
         });
         let software = machine.clone();
@@ -56,17 +58,10 @@ impl Machine {
     }
 
     async fn boot(self: Rc<Self>) -> turmoil::Result {
+        self.network.close_kept_sockets();
         if self.status.get() == Status::Running {
-            self.seed.set(self.seed.get().wrapping_add(1));
-            let (disk, stop) = (self.disk.borrow().clone(), Rc::new(Notify::new()));
-            self.stop.replace(stop.clone());
-            let host = host(disk.clone(), self.seed.get());
-            if Bug::TruncateToHighWatermark.is_planted() {
-                truncate_to_high_watermarks(&host, config(self.id)).await?;
-            }
-            let outcome = node::run(host, config(self.id), drop, stop.notified()).await;
-            // A disk that has crashed is about to lose power, and so may fail the node first.
-            if let (Err(error), false) = (outcome, disk.has_crashed()) {
+            // A disk that has crashed is about to lose power, and may fail the node first.
+            if let (Err(error), false) = (self.run_node().await, self.disk.borrow().has_crashed()) {
                 return Err(format!("node {} failed: {error:#}", self.id).into());
             }
             self.status.set(Status::Exited);
@@ -74,9 +69,21 @@ impl Machine {
         std::future::pending().await
     }
 
+    async fn run_node(&self) -> anyhow::Result<()> {
+        self.seed.set(self.seed.get().wrapping_add(1));
+        let host = host(self.disk.borrow().clone(), self.network.clone(), self.seed.get());
+        let stop = Rc::new(Notify::new());
+        self.stop.replace(stop.clone());
+        if Bug::TruncateToHighWatermark.is_planted() {
+            truncate_to_high_watermarks(&host, config(self.id)).await?;
+        }
+        node::run(host, config(self.id), drop, stop.notified()).await
+    }
+
     /// Ends the process at once, if there is one, and starts another if `status` says so.
     pub fn reset(&self, sim: &mut Sim<'_>, status: Status) {
         self.status.set(status);
+        self.network.keep_sockets();
         sim.bounce(name(self.id));
     }
 }
@@ -90,18 +97,18 @@ async fn truncate_to_high_watermarks(host: &Host, config: Config) -> anyhow::Res
     store.shutdown().await
 }
 
-pub fn host(disk: MemoryDisk, seed: u64) -> Host {
+pub fn host(disk: MemoryDisk, network: SimulatedNetwork, seed: u64) -> Host {
     let elapsed_ms = turmoil::sim_elapsed().unwrap_or_default().as_millis() as i64;
     Host::seeded_on(
         Arc::new(disk),
-        Arc::new(SimulatedNetwork),
+        Arc::new(network),
         seed,
         Host::SEEDED_START_MS + elapsed_ms,
     )
 }
 
 /// The defaults, but for fewer partitions and for chores that come round within a run.
-pub fn config(id: i32) -> Config {
+fn config(id: i32) -> Config {
     let voters = NODES.map(|node| format!("{node}@{}:9093", name(node))).join(",");
     let listeners = format!("PLAINTEXT://{},CONTROLLER://{}:9093", client_address(id), name(id));
     let settings = [

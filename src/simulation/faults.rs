@@ -24,6 +24,8 @@ enum Fault {
     PowerLossMidWrite,
     /// All three lose power at once.
     Blackout,
+    /// The node is killed as the other two lose power, so one of those has to lead.
+    KillInBlackout,
     /// The node comes back with an empty disk. At most once a run, which loses no data.
     Wipe,
     /// Messages to and from the other nodes are lost, while clients still get through.
@@ -34,9 +36,9 @@ enum Fault {
     Delay,
 }
 
-const FAULTS: [Fault; 9] = {
+const FAULTS: [Fault; 10] = {
     use Fault::*;
-    [Kill, Stop, PowerLoss, PowerLossMidWrite, Blackout, Wipe, Isolate, Cut, Delay]
+    [Kill, Stop, PowerLoss, PowerLossMidWrite, Blackout, KillInBlackout, Wipe, Isolate, Cut, Delay]
 };
 
 enum Remedy {
@@ -104,6 +106,10 @@ impl Faults {
                 machine.disk.borrow().crash_after(self.random.random_range(0..40));
             }
             Fault::Blackout => (0..NODES.len()).for_each(|index| self.lose_power(sim, index)),
+            Fault::KillInBlackout => {
+                self.take_down(sim, index);
+                (1..NODES.len()).for_each(|step| self.lose_power(sim, (index + step) % NODES.len()));
+            }
             Fault::Wipe => {
                 self.take_down(sim, index);
                 machine.disk.replace(MemoryDisk::new(self.random.random()));

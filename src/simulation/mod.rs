@@ -29,6 +29,7 @@ use self::cluster::{Machine, NODES};
 use self::faults::Faults;
 use self::history::{COMPACTED, History, PLAIN, TRANSACTIONAL};
 use self::load::Load;
+use self::network::SimulatedNetwork;
 use self::transactor::Transactor;
 use crate::host::MemoryDisk;
 use crate::txn::Version;
@@ -87,7 +88,7 @@ async fn run_clients(seed: u64, progress: Rc<Progress>) -> Result<()> {
         tracing::info!("waiting for {what}");
         progress.waiting_for.replace(what.into());
     };
-    let host = cluster::host(MemoryDisk::new(0), seed << 16);
+    let host = cluster::host(MemoryDisk::new(0), SimulatedNetwork::default(), seed << 16);
     let dialer = Dialer::plain(host.clone());
     let load = Load { host, dialer, stopping: Cell::new(false), history: RefCell::default() };
     stage("the cluster to form");

@@ -7,7 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{env, fmt, thread};
 
 use parking_lot::Mutex;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::prelude::*;
 
 use super::history::Outcome;
 use super::run;
@@ -21,13 +24,16 @@ const HUNTING_SEEDS: Range<u64> = 0..400;
 fn promises_hold_under_faults() {
     let seeds = env::var("KLAMM_SEEDS").map_or(USUAL_SEEDS, |text| parse_seeds(&text));
     if seeds.end == seeds.start + 1 {
-        let level =
-            env::var("KLAMM_LOG").map_or(tracing::Level::INFO, |text| text.parse().unwrap());
+        let level: Level =
+            env::var("KLAMM_LOG").map_or(Level::INFO, |text| text.parse().unwrap());
         let logger = tracing_subscriber::fmt().with_max_level(level).with_test_writer();
-        logger.with_timer(simulated_time as fn(&mut Writer<'_>) -> fmt::Result).init();
+        let logger = logger.with_timer(simulated_time as fn(&mut Writer<'_>) -> fmt::Result);
+        // Turmoil's span names the node.
+        let targets = Targets::new().with_target("klamm", level).with_target("turmoil", Level::INFO);
+        logger.finish().with(targets).init();
     }
     let failures = search(seeds, None, |_| false);
-    assert!(failures.is_empty(), "replay one with KLAMM_SEEDS=N\n{}", failures.join("\n"));
+    assert!(failures.is_empty(), "{} seeds failed; replay one with KLAMM_SEEDS=N", failures.len());
 }
 
 #[test]
@@ -68,8 +74,7 @@ fn a_hanging_transaction_is_caught() {
 
 fn assert_caught(bug: Bug, symptom: &str) {
     let failures = search(HUNTING_SEEDS, Some(bug), |failure| failure.contains(symptom));
-    assert!(failures.iter().any(|failure| failure.contains(symptom)), "{bug:?}: {failures:#?}");
-    println!("{bug:?}: {failures:#?}");
+    assert!(failures.iter().any(|failure| failure.contains(symptom)), "{bug:?} went unnoticed");
 }
 
 /// Runs seeds on every core until one fails in a way that is `enough`, and returns the failures.
@@ -86,7 +91,9 @@ fn search(
         for seed in unclaimed.take_while(|seed| seeds.contains(seed) && !done.load(Relaxed)) {
             if let Err(failure) = catch_unwind(|| run(seed)).unwrap_or(Err("a panic".into())) {
                 done.fetch_or(enough(&failure), Relaxed);
-                failures.lock().push(format!("seed {seed}: {failure}"));
+                // At once, since a long search may be cut short.
+                println!("seed {seed}: {failure}");
+                failures.lock().push(failure);
             }
         }
     };

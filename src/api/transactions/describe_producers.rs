@@ -1,27 +1,40 @@
 //! DescribeProducers (key 61), v0: the producers that a partition remembers (KIP-664). Any replica
 //! answers, so that `kafka-transactions` can compare them.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
-use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, TopicName};
 
 use crate::api::Context;
-use crate::error::{ApiError, Outcome};
+use crate::error::{ApiError, ErrorCode, Outcome};
 use crate::metadata::check_topic_name;
 use crate::security::{Operation, Resource};
 
 pub async fn handle(cx: &Context, request: DescribeProducersRequest) -> DescribeProducersResponse {
-    let topics = request.topics.into_iter().map(|topic| describe_topic(cx, topic));
+    let mut seen = BTreeSet::new();
+    let topics = request.topics.into_iter().map(|topic| describe_topic(cx, topic, &mut seen));
     DescribeProducersResponse::default().with_topics(topics.collect())
 }
 
-fn describe_topic(cx: &Context, topic: TopicRequest) -> TopicResponse {
+fn describe_topic(
+    cx: &Context,
+    topic: TopicRequest,
+    seen: &mut BTreeSet<(TopicName, i32)>,
+) -> TopicResponse {
     let allowed = check_topic_name(&topic.name)
         .and_then(|()| Ok(cx.authorize(Operation::Read, Resource::Topic(&topic.name))?));
     let partitions = topic.partition_indexes.iter().map(|&index| {
-        let producers = allowed.clone().and_then(|()| producers(cx, &topic.name, index));
+        let producers = allowed.clone().and_then(|()| {
+            // Or a few bytes of request would buy any amount of reply.
+            if !seen.insert((topic.name.clone(), index)) {
+                return Err(ApiError::new(ErrorCode::InvalidRequest, "The partition is repeated."));
+            }
+            producers(cx, &topic.name, index)
+        });
         PartitionResponse::default()
             .with_partition_index(index)
             .with_error_code(producers.error_code())

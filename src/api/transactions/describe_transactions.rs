@@ -1,5 +1,7 @@
 //! DescribeTransactions (key 65), v0. Topics that the caller may not describe are left out.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, TopicName,
@@ -15,10 +17,13 @@ pub async fn handle(
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let mut states = Vec::new();
+    let mut seen = BTreeSet::new();
     for id in request.transactional_ids {
-        let state = describe(cx, &id)
-            .await
-            .unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
+        // Or a few bytes of request would buy any amount of reply.
+        let first = seen.insert(id.clone());
+        let state = if first { describe(cx, &id).await } else { Err(ErrorCode::InvalidRequest) };
+        let state =
+            state.unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
         states.push(state.with_transactional_id(id));
     }
     DescribeTransactionsResponse::default().with_transaction_states(states)

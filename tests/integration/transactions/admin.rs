@@ -47,13 +47,16 @@ fn an_open_transaction_is_described_by_its_coordinator_and_its_partition() {
     assert_eq!(described.topics[0].partitions, [0, 1]);
 
     let topic =
-        TopicRequest::default().with_name(topic_name("t")).with_partition_indexes(vec![0, 2]);
+        TopicRequest::default().with_name(topic_name("t")).with_partition_indexes(vec![0, 2, 0]);
     let response = client.call(&DescribeProducersRequest::default().with_topics(vec![topic]), 0);
-    let [known, unknown] = &response.topics[0].partitions[..] else { panic!("{response:?}") };
+    let [known, unknown, repeat] = &response.topics[0].partitions[..] else {
+        panic!("{response:?}")
+    };
     let state = &known.active_producers[0];
     assert_eq!((state.producer_id.0, state.last_sequence), (producer.id, 1));
     assert_eq!(state.current_txn_start_offset, 0);
     assert_eq!(outcome(unknown.error_code), Err(UnknownTopicOrPartition));
+    assert_eq!(outcome(repeat.error_code), Err(InvalidRequest));
 }
 
 #[test]
