@@ -67,7 +67,7 @@ pub async fn wait_for_health(caller: &mut Caller) {
         let mut partitions = views.iter().flatten().flat_map(|topic| &topic.partitions);
         if views.len() == NODES.len()
             && views.iter().all(|view| *view == views[0])
-            && partitions.all(|partition| partition.isr_nodes.len() == NODES.len())
+            && partitions.all(|p| p.leader_id.0 >= 0 && p.isr_nodes.len() == p.replica_nodes.len())
         {
             return;
         }

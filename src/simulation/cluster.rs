@@ -33,7 +33,7 @@ pub enum Status {
 }
 
 pub struct Machine {
-    id: i32,
+    config: Config,
     pub disk: RefCell<MemoryDisk>,
     pub status: Cell<Status>,
     pub stop: RefCell<Rc<Notify>>,
@@ -43,9 +43,9 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn install(sim: &mut Sim<'_>, id: i32, seed: u64) -> Rc<Self> {
+    pub fn install(sim: &mut Sim<'_>, id: i32, config: Config, seed: u64) -> Rc<Self> {
         let machine = Rc::new(Self {
-            id,
+            config,
             disk: RefCell::new(MemoryDisk::new(seed)),
             status: Cell::new(Status::Running),
             stop: RefCell::default(),
@@ -62,7 +62,7 @@ impl Machine {
         if self.status.get() == Status::Running {
             // A disk that has crashed is about to lose power, and may fail the node first.
             if let (Err(error), false) = (self.run_node().await, self.disk.borrow().has_crashed()) {
-                return Err(format!("node {} failed: {error:#}", self.id).into());
+                return Err(format!("node {} failed: {error:#}", self.config.node_id).into());
             }
             self.status.set(Status::Exited);
         }
@@ -75,16 +75,16 @@ impl Machine {
         let stop = Rc::new(Notify::new());
         self.stop.replace(stop.clone());
         if Bug::TruncateToHighWatermark.is_planted() {
-            truncate_to_high_watermarks(&host, config(self.id)).await?;
+            truncate_to_high_watermarks(&host, self.config.clone()).await?;
         }
-        node::run(host, config(self.id), drop, stop.notified()).await
+        node::run(host, self.config.clone(), drop, stop.notified()).await
     }
 
     /// Ends the process at once, if there is one, and starts another if `status` says so.
     pub fn reset(&self, sim: &mut Sim<'_>, status: Status) {
         self.status.set(status);
         self.network.keep_sockets();
-        sim.bounce(name(self.id));
+        sim.bounce(name(self.config.node_id));
     }
 }
 
@@ -99,16 +99,11 @@ async fn truncate_to_high_watermarks(host: &Host, config: Config) -> anyhow::Res
 
 pub fn host(disk: MemoryDisk, network: SimulatedNetwork, seed: u64) -> Host {
     let elapsed_ms = turmoil::sim_elapsed().unwrap_or_default().as_millis() as i64;
-    Host::seeded_on(
-        Arc::new(disk),
-        Arc::new(network),
-        seed,
-        Host::SEEDED_START_MS + elapsed_ms,
-    )
+    Host::seeded_on(Arc::new(disk), Arc::new(network), seed, Host::SEEDED_START_MS + elapsed_ms)
 }
 
 /// The defaults, but for fewer partitions and for chores that come round within a run.
-fn config(id: i32) -> Config {
+pub fn config(id: i32, internal_replicas: usize) -> Config {
     let voters = NODES.map(|node| format!("{node}@{}:9093", name(node))).join(",");
     let listeners = format!("PLAINTEXT://{},CONTROLLER://{}:9093", client_address(id), name(id));
     let settings = [
@@ -120,6 +115,8 @@ fn config(id: i32) -> Config {
         ("log.dirs", "/data"),
         ("offsets.topic.num.partitions", "2"),
         ("transaction.state.log.num.partitions", "2"),
+        ("offsets.topic.replication.factor", &internal_replicas.to_string()),
+        ("transaction.state.log.replication.factor", &internal_replicas.to_string()),
         ("replica.lag.time.max.ms", "2500"),
         ("replica.socket.timeout.ms", "2500"),
         ("log.cleaner.backoff.ms", "700"),

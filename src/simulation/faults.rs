@@ -57,10 +57,11 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub fn new(seed: u64, machines: Vec<Rc<Machine>>) -> Self {
+    pub fn new(seed: u64, machines: Vec<Rc<Machine>>, may_wipe: bool) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let count = random.random_range(2..=FAULTS.len());
-        let kinds = FAULTS.sample(&mut random, count).copied().collect();
+        let kinds = FAULTS.sample(&mut random, count).copied();
+        let kinds = kinds.filter(|&kind| may_wipe || kind != Fault::Wipe).collect();
         Self { random, machines, kinds, next: Duration::ZERO, remedies: Vec::new() }
     }
 
@@ -108,7 +109,8 @@ impl Faults {
             Fault::Blackout => (0..NODES.len()).for_each(|index| self.lose_power(sim, index)),
             Fault::KillInBlackout => {
                 self.take_down(sim, index);
-                (1..NODES.len()).for_each(|step| self.lose_power(sim, (index + step) % NODES.len()));
+                (1..NODES.len())
+                    .for_each(|step| self.lose_power(sim, (index + step) % NODES.len()));
             }
             Fault::Wipe => {
                 self.take_down(sim, index);

@@ -64,8 +64,13 @@ fn run(seed: u64) -> Result<History, String> {
         .tcp_capacity(4096)
         .simulation_duration(TIME_LIMIT)
         .build();
-    let machines = NODES.map(|id| Machine::install(&mut sim, id, seed << 16 | (id as u64) << 12));
-    let mut faults = Faults::new(seed, machines.into());
+    // A lone replica has nothing but its own disk to keep its promises with.
+    let internal_replicas = if seed % 5 == 4 { 1 } else { NODES.len() };
+    let machines = NODES.map(|id| {
+        let config = cluster::config(id, internal_replicas);
+        Machine::install(&mut sim, id, config, seed << 16 | (id as u64) << 12)
+    });
+    let mut faults = Faults::new(seed, machines.into(), internal_replicas > 1);
     let progress = Rc::new(Progress::default());
     let clients = run_clients(seed, progress.clone());
     sim.client(CLIENT, clients.map(|outcome| Ok(outcome.map_err(|error| format!("{error:#}"))?)));

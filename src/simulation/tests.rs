@@ -24,12 +24,12 @@ const HUNTING_SEEDS: Range<u64> = 0..400;
 fn promises_hold_under_faults() {
     let seeds = env::var("KLAMM_SEEDS").map_or(USUAL_SEEDS, |text| parse_seeds(&text));
     if seeds.end == seeds.start + 1 {
-        let level: Level =
-            env::var("KLAMM_LOG").map_or(Level::INFO, |text| text.parse().unwrap());
+        let level: Level = env::var("KLAMM_LOG").map_or(Level::INFO, |text| text.parse().unwrap());
         let logger = tracing_subscriber::fmt().with_max_level(level).with_test_writer();
         let logger = logger.with_timer(simulated_time as fn(&mut Writer<'_>) -> fmt::Result);
         // Turmoil's span names the node.
-        let targets = Targets::new().with_target("klamm", level).with_target("turmoil", Level::INFO);
+        let targets =
+            Targets::new().with_target("klamm", level).with_target("turmoil", Level::INFO);
         logger.finish().with(targets).init();
     }
     let failures = search(seeds, None, |_| false);
