@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::commit::coordinator_error;
 use super::slot::{Append, Decided, Shared, Slot};
@@ -137,7 +138,7 @@ impl<S: Shard> Runtime<S> {
         &self,
         mut look: impl FnMut(&S, Now) -> R,
     ) -> Result<Vec<R>, ApiError> {
-        let deadline = tokio::time::Instant::now() + LOAD_WAIT;
+        let deadline = Instant::now() + LOAD_WAIT;
         let mut replies = Vec::new();
         for slot in self.slots.load_full().iter() {
             let _ = tokio::time::timeout_at(deadline, slot.load_ended()).await;
@@ -164,7 +165,7 @@ impl<S: Shard> Runtime<S> {
     }
 
     fn hold<R>(&self, decided: Decided<R>) -> Pending<R> {
-        Pending { decided, timeout: self.commit_timeout }
+        Pending { decided, deadline: Instant::now() + self.commit_timeout }
     }
 
     fn slot(&self, key: &str) -> Option<Arc<Slot<S>>> {
@@ -194,7 +195,8 @@ impl<S: Shard> MarkerSink for Runtime<S> {
 #[must_use]
 pub struct Pending<R> {
     decided: Decided<R>,
-    timeout: Duration,
+    /// Counts from the decision, since a pipelined reply is first polled much later.
+    deadline: Instant,
 }
 
 impl<R> Pending<R> {
@@ -205,7 +207,7 @@ impl<R> Pending<R> {
         if crate::host::Bug::CoordinatorRepliesBeforeCommit.is_planted() {
             return reply;
         }
-        position.committed(self.timeout).await.map_err(coordinator_error)?;
+        position.committed(self.deadline - Instant::now()).await.map_err(coordinator_error)?;
         reply
     }
 }

@@ -139,7 +139,7 @@ fn check_transactions(
     Ok(())
 }
 
-async fn committed(caller: &mut Caller, group: &str) -> Result<Option<u64>> {
+pub async fn committed(caller: &mut Caller, group: &str) -> Result<Option<u64>> {
     let topic = OffsetFetchRequestTopic::default()
         .with_name(topic_name(PLAIN[0].topic))
         .with_partition_indexes(vec![0]);

@@ -14,9 +14,11 @@ use kafka_protocol::messages::{
 };
 
 use super::caller::{Caller, is_retried, text, topic_name};
+use super::cluster;
 use super::history::{COMPACTED, Entry, History, PLAIN, Place};
+use super::network::SimulatedNetwork;
 use super::reader::Reader;
-use crate::host::Host;
+use crate::host::{Host, MemoryDisk};
 use crate::record::BatchBuilder;
 use crate::wire::Dialer;
 
@@ -35,6 +37,12 @@ pub struct Load {
 }
 
 impl Load {
+    pub fn new(seed: u64) -> Self {
+        let host = cluster::host(MemoryDisk::new(0), SimulatedNetwork::default(), seed << 16);
+        let dialer = Dialer::plain(host.clone());
+        Self { host, dialer, stopping: Cell::new(false), history: RefCell::default() }
+    }
+
     pub fn caller(&self) -> Caller {
         Caller::new(&self.dialer)
     }
@@ -128,15 +136,8 @@ impl Load {
         let (mut group, mut number) = (0, 0);
         while self.pace(200).await {
             number += 1;
-            let partition =
-                OffsetCommitRequestPartition::default().with_committed_metadata(Some(text(number)));
-            let topic = OffsetCommitRequestTopic::default()
-                .with_name(topic_name(PLAIN[0].topic))
-                .with_partitions(vec![partition]);
             let name = format!("group-{group}");
-            let request = OffsetCommitRequest::default()
-                .with_group_id(text(&name).into())
-                .with_topics(vec![topic]);
+            let request = commit_request(&name, number);
             caller.insist(&request, 8, |reply| reply.topics[0].partitions[0].error_code).await?;
             self.note().commits.insert(name, number);
             // A stray could rightly overwrite a later commit. And a group that is left alone
@@ -156,6 +157,15 @@ impl Load {
         self.note().consumed.insert(place, reader.entries);
         Ok(())
     }
+}
+
+pub fn commit_request(group: &str, number: u64) -> OffsetCommitRequest {
+    let partition =
+        OffsetCommitRequestPartition::default().with_committed_metadata(Some(text(number)));
+    let topic = OffsetCommitRequestTopic::default()
+        .with_name(topic_name(PLAIN[0].topic))
+        .with_partitions(vec![partition]);
+    OffsetCommitRequest::default().with_group_id(text(group).into()).with_topics(vec![topic])
 }
 
 pub fn produce(place: Place, acks: i16, batch: Bytes) -> ProduceRequest {

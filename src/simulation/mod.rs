@@ -11,6 +11,7 @@ mod history;
 mod load;
 mod network;
 mod reader;
+mod scenarios;
 mod tests;
 mod transactor;
 
@@ -23,17 +24,15 @@ use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreateTopicsRequest, FindCoordinatorRequest};
+use turmoil::Sim;
 
 use self::caller::{Caller, text, topic_name};
 use self::cluster::{Machine, NODES};
 use self::faults::Faults;
 use self::history::{COMPACTED, History, PLAIN, TRANSACTIONAL};
 use self::load::Load;
-use self::network::SimulatedNetwork;
 use self::transactor::Transactor;
-use crate::host::MemoryDisk;
 use crate::txn::Version;
-use crate::wire::Dialer;
 
 const CLIENT: &str = "client";
 const TICK: Duration = Duration::from_millis(4);
@@ -56,20 +55,9 @@ struct Progress {
 
 /// The error names the first broken promise.
 fn run(seed: u64) -> Result<History, String> {
-    let mut sim = turmoil::Builder::new()
-        .rng_seed(seed)
-        .enable_random_order()
-        .tick_duration(TICK)
-        .max_message_latency(TICK * 4)
-        .tcp_capacity(4096)
-        .simulation_duration(TIME_LIMIT)
-        .build();
     // A lone replica has nothing but its own disk to keep its promises with.
     let internal_replicas = if seed % 5 == 4 { 1 } else { NODES.len() };
-    let machines = NODES.map(|id| {
-        let config = cluster::config(id, internal_replicas);
-        Machine::install(&mut sim, id, config, seed << 16 | (id as u64) << 12)
-    });
+    let (mut sim, machines) = new_cluster(seed, internal_replicas);
     let mut faults = Faults::new(seed, machines.into(), internal_replicas > 1);
     let progress = Rc::new(Progress::default());
     let clients = run_clients(seed, progress.clone());
@@ -88,14 +76,28 @@ fn run(seed: u64) -> Result<History, String> {
     }
 }
 
+fn new_cluster(seed: u64, internal_replicas: usize) -> (Sim<'static>, [Rc<Machine>; 3]) {
+    let mut sim = turmoil::Builder::new()
+        .rng_seed(seed)
+        .enable_random_order()
+        .tick_duration(TICK)
+        .max_message_latency(TICK * 4)
+        .tcp_capacity(4096)
+        .simulation_duration(TIME_LIMIT)
+        .build();
+    let machines = NODES.map(|id| {
+        let config = cluster::config(id, internal_replicas);
+        Machine::install(&mut sim, id, config, seed << 16 | (id as u64) << 12)
+    });
+    (sim, machines)
+}
+
 async fn run_clients(seed: u64, progress: Rc<Progress>) -> Result<()> {
     let stage = |what: &str| {
         tracing::info!("waiting for {what}");
         progress.waiting_for.replace(what.into());
     };
-    let host = cluster::host(MemoryDisk::new(0), SimulatedNetwork::default(), seed << 16);
-    let dialer = Dialer::plain(host.clone());
-    let load = Load { host, dialer, stopping: Cell::new(false), history: RefCell::default() };
+    let load = Load::new(seed);
     stage("the cluster to form");
     create_topics(&mut load.caller()).await?;
 

@@ -54,7 +54,8 @@ fn truncating_to_the_high_watermark_is_caught() {
 
 #[test]
 fn reporting_before_the_sync_is_caught() {
-    assert_caught(Bug::FollowerReportsBeforeSync, "lost");
+    // The producer's next batch meets the gap.
+    assert_caught(Bug::FollowerReportsBeforeSync, "OutOfOrderSequenceNumber");
 }
 
 #[test]
