@@ -5,6 +5,7 @@
 //! makes the result durable.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -101,6 +102,9 @@ pub fn recover(
     }
     // An empty volume leaves its first checkpoint to the background, for a quick first start.
     if !logs.is_empty() {
+        if !stopped_cleanly {
+            sync_everything(&volume, &logs)?;
+        }
         make_durable(&volume, &journal)?;
     }
     Ok(Recovered { volume, clean: stopped_cleanly && !lost })
@@ -118,6 +122,18 @@ fn may_have_lost(host: &Host, session: Option<&Session>) -> bool {
         let same_boot = session.boot_id.is_some() && session.boot_id == host.boot_id();
         session.unreported_loss || !(session.clean || same_boot)
     })
+}
+
+/// A process may have died between cutting a file and syncing it. That log looks untouched, yet
+/// a power loss would bring back what was cut, in place of what has been appended since.
+fn sync_everything(volume: &Volume, logs: &[Arc<Log>]) -> Result<()> {
+    match volume.host.disk().sync_all(&volume.path) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            logs.iter().try_for_each(|log| log.files()?.sync_found())?;
+            volume.sync_dir()
+        }
+        synced => synced.syncing(&volume.path),
+    }
 }
 
 fn make_durable(volume: &Arc<Volume>, journal: &[OpenFile]) -> Result<()> {

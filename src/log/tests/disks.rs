@@ -238,6 +238,26 @@ fn a_start_inside_a_batch_that_only_the_journal_has_loses_nothing() {
 }
 
 #[test]
+fn a_truncation_that_a_kill_cut_short_is_not_undone_by_a_later_power_loss() {
+    for step in 0..12 {
+        let mut machine = filled();
+        let disk = machine.disk.clone();
+        machine.run(async |node| {
+            disk.crash_after(step);
+            let _ = node.log(&[]).truncate_to(29).await;
+        });
+        let expected = machine.run(async |node| {
+            let log = node.log(&[]);
+            append(&log, &plain("k", "new"));
+            commit(&log).await;
+            consume(&log, MIB)
+        });
+        machine.disk.power_loss();
+        machine.run(async |node| assert_eq!(consume(&node.log(&[]), MIB), expected, "step {step}"));
+    }
+}
+
+#[test]
 fn the_journal_does_not_bring_back_a_deleted_log() {
     let mut machine = Machine::new(1, &[]);
     machine.run(async |node| {

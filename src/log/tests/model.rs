@@ -40,6 +40,17 @@ fn parse(bytes: &Bytes) -> Batch<'_> {
     Batch::parse(bytes).unwrap()
 }
 
+/// Rebuilds those that a crash tore, so that later reads write nothing and meet no injected fault.
+fn use_every_index(log: &Log) {
+    let segments = log.state.lock().summary.segments.clone();
+    let files = log.files_to_read().unwrap();
+    for segment in segments {
+        files.index(segment.base, |indexes| &mut indexes.offsets).unwrap();
+        files.index(segment.base, |indexes| &mut indexes.times).unwrap();
+        files.index(segment.base, |indexes| &mut indexes.aborts).unwrap();
+    }
+}
+
 impl Model {
     pub fn new(seed: u64) -> Self {
         let partitions =
@@ -74,6 +85,7 @@ impl Model {
             partition.epoch += 1;
             log.begin_epoch(partition.epoch);
             partition.verify(&log, 300);
+            use_every_index(&log);
         }
     }
 
