@@ -191,7 +191,11 @@ def metadata_quorum_remove_and_add_a_voter(tools: Tools) -> None:
     tools.cluster.create_topic("with-two-voters")
     tools(add)
     equal(voters(), before, "voters")
-    matches(tools.failure(add), "DuplicateVoterException")
+    if tools.cluster.target == "kafka":
+        matches(tools.failure(add), "DuplicateVoterException")
+    else:
+        tools(add)
+    equal(voters(), before, "voters after adding one twice")
 
 
 def _eventually_described(tools: Tools, state: str, topic: str) -> None:
