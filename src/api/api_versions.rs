@@ -62,7 +62,7 @@ fn entry(key: ApiKey, versions: VersionRange) -> ApiVersion {
 }
 
 fn check(cx: &Context, request: &ApiVersionsRequest) -> Result<(), ErrorCode> {
-    let node_id = i32::from(request.node_id);
+    let node_id = request.node_id;
     let names = [&request.client_software_name, &request.client_software_version];
     if (cx.version >= 3 && !names.iter().all(|name| is_software_name(name)))
         || request.cluster_id.is_some() != (node_id != -1)

@@ -61,10 +61,6 @@ impl Writer {
         self
     }
 
-    pub fn bool(&mut self, value: bool) -> &mut Self {
-        self.i8(value.into())
-    }
-
     pub fn uuid(&mut self, value: Uuid) -> &mut Self {
         self.raw(value.as_bytes())
     }

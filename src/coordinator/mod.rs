@@ -14,7 +14,7 @@ mod timers;
 
 pub use codec::{Malformed, Reader, Writer};
 pub use commit::Position;
-pub use runtime::{MarkerSink, Pending, Runtime};
+pub use runtime::{MarkerSink, Runtime};
 pub use shard::{Now, Record, Shard, Step, Wakeup};
 
 /// The partition that owns `key`: Java's `String.hashCode`, made positive as Kafka does it.

@@ -23,7 +23,7 @@ pub fn batches(input: &[u8]) {
     let mut bytes = builder.finish().to_vec();
     bytes.truncate(bytes.len().saturating_sub(cut.into()).max(record::HEADER_LEN));
     overlay(&mut bytes, 0, mask);
-    let (length, checksum) = (bytes.len() - record::LOG_OVERHEAD, crc32c::crc32c(&bytes[21..]));
+    let (length, checksum) = (bytes.len() - 12, crc32c::crc32c(&bytes[21..]));
     bytes[8..12].copy_from_slice(&(length as u32).to_be_bytes());
     bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
     // Followers and recovery read batches that nothing has validated.

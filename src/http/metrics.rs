@@ -23,8 +23,10 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 struct Scrape {
     cluster: Option<(Survey, BTreeMap<i32, String>)>,
-    node: Option<(Vec<(ApiKey, Tally)>, Vec<DirDescription>)>,
+    node: Option<(Requests, Vec<DirDescription>)>,
 }
+
+type Requests = Vec<(ApiKey, Tally)>;
 
 pub async fn scrape(
     server: &Server,

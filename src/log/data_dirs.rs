@@ -64,9 +64,8 @@ impl DataDirs {
         }
         let identity = agree(&host, config.node_id, &paths, &found)?;
         // Each file counts the directories up to its own, so a crash here leaves none missing.
-        let mut count = found.iter().flatten().count();
-        for (path, _) in paths.iter().zip(&found).filter(|(_, found)| found.is_none()) {
-            count += 1;
+        let new = paths.iter().zip(&found).filter(|(_, found)| found.is_none());
+        for (count, (path, _)) in (found.iter().flatten().count() + 1..).zip(new) {
             Identity { count, ..identity.clone() }.write(disk, path, true)?;
         }
         for path in &paths {

@@ -99,10 +99,6 @@ impl<E: Entry> Index<E> {
         let written = crc32c::crc32c(&file.read(0, self.written_len())?);
         Ok(crc32c::crc32c_append(written, &self.pending) == self.crc)
     }
-
-    pub fn same_entries(&self, other: &Self) -> bool {
-        (self.len, self.crc) == (other.len, other.crc)
-    }
 }
 
 /// A verified index with its file, which an index that is all in memory does not need.

@@ -43,11 +43,10 @@ pub use append::{Appended, Origin};
 pub use check::check;
 pub use data_dirs::{DataDirs, IDENTITY, encode_id};
 pub use files::{PARTITION_METADATA, partition_metadata};
-pub use partition_log::{Log, Observer, Offsets};
-pub use producers::ProducerState;
+pub use partition_log::{Log, Observer};
 pub use read::{AbortedTxn, Read, ReadRequest};
 pub use search::TimestampOffset;
-pub use store::{DirDescription, LogDescription, LogStore};
+pub use store::{DirDescription, LogStore};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;

@@ -202,6 +202,7 @@ impl Log {
         summary.epochs.assign(leader_epoch, summary.end);
     }
 
+    #[cfg(test)]
     pub fn latest_epoch(&self) -> Option<i32> {
         self.state.lock().summary.epochs.latest()
     }

@@ -18,7 +18,7 @@ pub use batch::{Batch, batches};
 pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use control::{ControlType, Marker, end_txn_marker};
-pub use header::{HEADER_LEN, Header, LOG_OVERHEAD, sequence_after, stamp};
+pub use header::{HEADER_LEN, Header, sequence_after, stamp};
 pub use records::Record;
 pub use validate::{InvalidBatch, validate};
 

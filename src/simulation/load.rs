@@ -39,7 +39,7 @@ pub struct Load {
 impl Load {
     pub fn new(seed: u64) -> Self {
         let host = cluster::host(MemoryDisk::new(0), SimulatedNetwork::default(), seed << 16);
-        let dialer = Dialer::plain(host.clone());
+        let dialer = Dialer::new(host.clone(), None);
         Self { host, dialer, stopping: Cell::new(false), history: RefCell::default() }
     }
 

@@ -47,10 +47,6 @@ struct OverNetwork {
 }
 
 impl Dialer {
-    pub fn plain(host: Host) -> Self {
-        Self::new(host, None)
-    }
-
     pub fn new(host: Host, handshake: Option<Arc<dyn Handshake>>) -> Self {
         Self(Arc::new(OverNetwork { host, handshake }))
     }

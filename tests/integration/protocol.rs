@@ -62,9 +62,7 @@ fn a_client_that_meant_another_node_is_told_to_bootstrap_again() {
     let mut client = Client::connect(cluster.address(1));
     let cluster_id = client.metadata(&[]).cluster_id;
     let mut ask = |cluster_id, node_id: i32| {
-        client
-            .call(&api_versions().with_cluster_id(cluster_id).with_node_id(node_id.into()), 5)
-            .error_code
+        client.call(&api_versions().with_cluster_id(cluster_id).with_node_id(node_id), 5).error_code
     };
     assert_eq!(ask(cluster_id.clone(), 1), 0);
     assert_eq!(ask(cluster_id.clone(), 2), ResponseError::RebootstrapRequired.code());

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use tokio::runtime::{Builder, UnhandledPanic};
 use uuid::Uuid;
 
+use super::partition_log::Offsets;
 use super::*;
 use crate::config::{Config, LiveConfig};
 use crate::error::{ApiError, ErrorCode};

@@ -95,8 +95,9 @@ impl Partition {
         let everywhere = everywhere
             .and_then(|bytes| bytes.first_chunk())
             .map_or(-1, |&bytes| i64::from_be_bytes(bytes));
-        // Only now is it known that the log up to `asked.offset` is the leader's.
-        self.raise_high_watermark(state, answer.high_watermark.min(state.synced), everywhere);
+        // Only now is it known that our log is a prefix of the leader's.
+        let high_watermark = answer.high_watermark.min(self.log.offsets().end);
+        self.raise_high_watermark(state, high_watermark, everywhere);
         Ok(appended)
     }
 

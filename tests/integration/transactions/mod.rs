@@ -17,7 +17,7 @@ fn start(settings: &[(&str, &str)]) -> (Cluster, Client) {
     let builder = Cluster::builder()
         .set("transaction.state.log.num.partitions", "3")
         .set("offsets.topic.num.partitions", "3");
-    let builder = settings.iter().fold(builder, |builder, (key, value)| builder.set(*key, *value));
+    let builder = settings.iter().fold(builder, |builder, (key, value)| builder.set(key, *value));
     let cluster = builder.start().unwrap();
     let mut client = Client::connect(cluster.address(1));
     client.create_topic("t", 2);
