@@ -145,6 +145,12 @@ impl Files<'_> {
     ) -> Result<()> {
         for &(base, has_aborts) in segments {
             self.create(base, Kind::Log)?.sync()?;
+            // Once earlier segments are compacted or gone, nothing else tells this producer state.
+            if linked < Some(base)
+                && let Some(file) = allow(self.open(base, Kind::Snapshot), Fault::is_not_found)?
+            {
+                file.sync()?;
+            }
             // Rebuilding this index would take a scan of the whole log.
             if has_aborts
                 && let Some(file) = allow(self.open(base, Kind::TxnIndex), Fault::is_not_found)?

@@ -372,6 +372,10 @@ impl Files<'_> {
                 Some(&(next, _)) if next == summary.end || (all_synced && next > summary.end) => {
                     summary.segments.push(Segment::new(next));
                     summary.end = next;
+                    if !summary.producers.is_empty() {
+                        let snapshot = super::snapshot::encode(&summary.producers);
+                        self.log.state.lock().snapshots.push((next, snapshot));
+                    }
                 }
                 _ => break,
             }

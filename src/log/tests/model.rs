@@ -296,7 +296,12 @@ impl Partition {
                 Err(error) if error.code == ErrorCode::KafkaStorageError => continue,
                 retry => retry.unwrap(),
             };
-            assert_eq!((retry.duplicate, retry.base_offset), (true, parse(batch).base_offset()));
+            assert_eq!(
+                (retry.duplicate, retry.base_offset),
+                (true, parse(batch).base_offset()),
+                "{:?}",
+                self.kind
+            );
         }
     }
 
