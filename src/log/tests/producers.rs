@@ -15,7 +15,6 @@ fn assert_last_five_are_repeats(log: &Arc<Log>, count: i32) {
         let retry = try_append(log, &sequenced(0, sequence, 1)).unwrap();
         assert_eq!((retry.duplicate, retry.base_offset), (true, i64::from(sequence)));
     }
-    assert_eq!(refusal(log, &sequenced(0, count - 6, 1)), ErrorCode::OutOfOrderSequenceNumber);
     assert_eq!(log.offsets().end, i64::from(count));
 }
 
@@ -27,6 +26,7 @@ fn the_last_five_batches_are_known_after_any_restart_and_a_truncation() {
         (0..40).for_each(|sequence| _ = append(&log, &sequenced(0, sequence, 1)));
         commit(&log).await;
         assert_last_five_are_repeats(&log, 40);
+        assert_eq!(refusal(&log, &sequenced(0, 34, 1)), ErrorCode::OutOfOrderSequenceNumber);
     });
     machine.disk.power_loss();
     machine.run(async |node| {
@@ -36,9 +36,12 @@ fn the_last_five_batches_are_known_after_any_restart_and_a_truncation() {
     machine.run(async |node| {
         let log = node.log(&[]);
         assert_last_five_are_repeats(&log, 40);
-        // Just past a segment's start, so most of the five come from its snapshot.
+        assert_eq!(refusal(&log, &sequenced(0, 34, 1)), ErrorCode::OutOfOrderSequenceNumber);
+        // Just past a segment's start, so most of the five come from its snapshot. That names no
+        // leader epoch, so its own five are kept as an earlier leader's.
         log.truncate_to(29).await.unwrap();
         assert_last_five_are_repeats(&log, 29);
+        assert_eq!(refusal(&log, &sequenced(0, 18, 1)), ErrorCode::OutOfOrderSequenceNumber);
     });
 }
 

@@ -97,7 +97,10 @@ impl Partition {
             Reader::Follower { id, broker_epoch } => {
                 self.record_fetch(state, id, broker_epoch, position, view)?;
                 held_back = view.throttled
-                    && self.shared.leader_throttle.closed_until(Instant::now()).is_some();
+                    && self.shared.leader_throttle.is_closed(
+                        self.shared.config.get().leader_replication_throttled_rate,
+                        Instant::now(),
+                    );
             }
             Reader::Consumer(_) => {
                 view.preferred_replica = params

@@ -21,6 +21,7 @@ use crate::wire::Connection;
 const FETCH_VERSION: i16 = 15;
 /// Most errors mean that the leader is a moment behind in its metadata, so retries start quickly.
 const FIRST_BACKOFF: Duration = Duration::from_millis(2);
+const THROTTLE_PAUSE: Duration = Duration::from_millis(20);
 
 struct Fetcher {
     shared: Arc<Shared>,
@@ -162,8 +163,15 @@ impl Fetcher {
     async fn synced_positions(&mut self) -> Vec<FetchTopic> {
         let synced = Commit::new(Acks::All);
         let mut positions = Vec::new();
+        let (rate, now) =
+            (self.shared.config.get().follower_replication_throttled_rate, Instant::now());
+        let over_rate = self.shared.follower_throttle.is_closed(rate, now);
         for key in std::mem::take(&mut self.moved) {
             let Some(followed) = self.partitions.get(&key) else { continue };
+            if over_rate && followed.partition.is_throttled_follower() {
+                self.pause(key, now + THROTTLE_PAUSE);
+                continue;
+            }
             match followed.partition.next_position(self.leader, &synced) {
                 Some(position) => positions.push((key, position)),
                 None => self.fail(key),
@@ -198,6 +206,7 @@ impl Fetcher {
 
     async fn apply(&mut self, response: FetchResponse) {
         self.shared.store.room().await;
+        let rate = self.shared.config.get().follower_replication_throttled_rate;
         for topic in response.responses {
             for answer in topic.partitions {
                 let key = (topic.topic_id, answer.partition_index);
@@ -211,8 +220,9 @@ impl Fetcher {
                     Ok(moved) => {
                         *failures = 0;
                         if bytes > 0 && partition.is_throttled_follower() {
-                            self.throttle(key, bytes);
-                        } else if moved {
+                            self.shared.follower_throttle.record(bytes, rate, Instant::now());
+                        }
+                        if moved {
                             self.moved.insert(key);
                         }
                     }
@@ -225,12 +235,6 @@ impl Fetcher {
                 }
             }
         }
-    }
-
-    fn throttle(&mut self, key: Key, bytes: usize) {
-        let (throttle, now) = (&self.shared.follower_throttle, Instant::now());
-        throttle.record(bytes, self.shared.config.get().follower_replication_throttled_rate, now);
-        self.pause(key, throttle.closed_until(now).unwrap_or(now));
     }
 
     fn fail(&mut self, key: Key) {
