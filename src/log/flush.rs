@@ -11,6 +11,7 @@ use super::partition_log::{Log, State};
 use super::segment::{Indexes, Kind};
 use super::summary::Summary;
 use super::tail::Unflushed;
+use super::volume::List;
 use crate::host::Mode;
 
 /// A busy log's index entries are written this many bytes at a time.
@@ -190,7 +191,7 @@ impl State {
             segments: open.map(|segment| (segment.base, segment.indexes.clone())).collect(),
             created: self.created,
             index_interval_bytes: self.config.index_interval_bytes,
-            cached: self.tail.is_worth_caching(),
+            cached: self.tail.is_worth_caching(self.volume.list(List::Resident).len()),
             snapshots: self.snapshots.clone(),
             epochs: epochs.filter(|text| crc32c::crc32c(text.as_bytes()) != self.exported_epochs),
         }

@@ -18,8 +18,10 @@ const MAX_RUN_LEN: usize = 256 * KIB;
 const RIPE_LEN: usize = 192 * KIB;
 /// How many ticks of the write-behind a reader is expected back within.
 const READER_PATIENCE: u8 = 2;
-/// A log that has grown by this much with no reader at its end stops filling the page cache.
-const MAX_UNREAD_LEN: u32 = 64 << 20;
+/// A log that has grown by its share of this with no reader at its end stops filling the page cache.
+const MAX_UNREAD_LEN: usize = 256 << 20;
+/// The smallest share. Logs that grow more slowly are written in pieces too small to gain.
+const MIN_UNREAD_SHARE: usize = 1 << 20;
 
 /// The bytes that the tails of one volume hold.
 #[derive(Default)]
@@ -172,8 +174,8 @@ impl Tail {
     }
 
     /// Fresh pages cost more than the write itself, and would push out ones that are being read.
-    pub fn is_worth_caching(&self) -> bool {
-        self.unread < MAX_UNREAD_LEN
+    pub fn is_worth_caching(&self, busy_logs: usize) -> bool {
+        (self.unread as usize) < (MAX_UNREAD_LEN / busy_logs.max(1)).max(MIN_UNREAD_SHARE)
     }
 
     /// Notes a read close behind the tail, which the page cache is serving.
