@@ -17,9 +17,9 @@ impl Drop for Case {
     }
 }
 
-/// `KLAMM_SEEDS=1000` runs more than the few that every run has time for.
+/// `KLAMM_CRASH_SEEDS=1000` runs more than the few that every run has time for.
 fn seeds(default: u64) -> std::ops::Range<u64> {
-    0..std::env::var("KLAMM_SEEDS").map_or(default, |count| count.parse().unwrap())
+    0..std::env::var("KLAMM_CRASH_SEEDS").map_or(default, |count| count.parse().unwrap())
 }
 
 /// One process. A fault may stop it from starting at all.
