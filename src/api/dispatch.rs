@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::table::{self, Api, Handler};
 use super::{Context, Node, Session, api_versions};
 use crate::host::Chunk;
+use crate::metadata::Metadata;
 use crate::security::{Login, Operation, Principal, QuotaKind, Resource};
 use crate::wire::{self, ENVELOPE_API_KEY, Envelope, QUORUM_API_KEY, REQUEST_PREFIX_BYTES};
 
@@ -99,6 +100,20 @@ impl Route {
         matches!(self.target, Target::Api(Api { key: ApiKey::Fetch, .. }))
     }
 
+    /// Whether anybody may send it to a node that has not caught up. A lone controller that is
+    /// listed by its address has to identify itself before it can.
+    fn is_introduction(&self, frame: &[u8]) -> bool {
+        match self.target {
+            Target::Api(api) => matches!(
+                api.key,
+                ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate
+            ),
+            Target::UnknownApiVersions => true,
+            Target::Quorum => Metadata::only_identifies(&frame[REQUEST_PREFIX_BYTES..]),
+            Target::Envelope => false,
+        }
+    }
+
     /// Returns once the next request of the connection may begin, if both are pipelined.
     pub async fn start(
         &self,
@@ -106,6 +121,16 @@ impl Route {
         session: &Arc<Session>,
         mut frame: Bytes,
     ) -> io::Result<Pending> {
+        // The other listeners serve nothing until the node is ready.
+        if session.listener.controller
+            && !node.security.knows_rights_of(session.login.principal())
+            && !self.is_introduction(&frame)
+        {
+            return Err(io::Error::other(format!(
+                "{:?} is not in super.users, and this node has not caught up with the ACLs yet",
+                session.login.principal()
+            )));
+        }
         let &Self { version, correlation_id, .. } = self;
         let (node, session) = (node.clone(), session.clone());
         let mut cx = Context {

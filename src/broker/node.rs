@@ -99,6 +99,7 @@ pub async fn run(
             .into_iter()
             .filter_map(|log| Some((log.topic_id(), log.partition(), log.lost_from()?)));
         metadata.join(endpoints, losses.collect()).await?;
+        node.security.set_caught_up();
         store.losses_reported();
         joined = true;
         if config.is_broker() {

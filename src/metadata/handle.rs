@@ -19,9 +19,9 @@ use super::controller::{
 };
 use super::image::{ConfigResource, Configs, Endpoint, Image};
 use super::joining::Joining;
-use super::messages::{ChangeVoter, DescribeQuorum, Quorum, Suspect, Unseat};
+use super::messages::{ChangeVoter, DescribeQuorum, Envelope, Quorum, Request, Suspect, Unseat};
 use super::node::{Node, QUORUM_PATIENCE};
-use super::quorum::{Listener, Member};
+use super::quorum::{Listener, Member, decode};
 use super::stopwatch::TICK;
 use crate::config::LiveConfig;
 use crate::error::{ApiError, ErrorCode};
@@ -64,6 +64,13 @@ impl Metadata {
     /// Answers a frame of [`crate::wire::QUORUM_API_KEY`]. Peers call before [`Metadata::join`] ends.
     pub async fn serve_quorum(&self, frame: Bytes) -> Bytes {
         self.0.node.serve(frame).await
+    }
+
+    /// Whether such a frame only asks which node this is.
+    pub fn only_identifies(frame: &[u8]) -> bool {
+        // The sender's rights are not known yet, so nothing large is decoded.
+        frame.len() <= 256
+            && matches!(decode(frame), Ok(Envelope { request: Request::Identify(_), .. }))
     }
 
     /// Forms or joins the cluster, catches up, and registers this node if it is a broker.

@@ -16,6 +16,7 @@ mod tls;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
@@ -42,6 +43,7 @@ pub struct Security {
     config: LiveConfig,
     authorizer: Option<Authorizer>,
     image: ArcSwap<SecurityImage>,
+    caught_up: AtomicBool,
     quotas: Quotas,
 }
 
@@ -55,7 +57,8 @@ impl Security {
             })
             .transpose()?;
         let quotas = Quotas::new(&settings);
-        Ok(Arc::new(Self { host, config, authorizer, image: ArcSwap::default(), quotas }))
+        let (image, caught_up) = (ArcSwap::default(), AtomicBool::new(false));
+        Ok(Arc::new(Self { host, config, authorizer, image, caught_up, quotas }))
     }
 
     /// Loads a listener's certificates, users and token keys.
@@ -78,6 +81,18 @@ impl Security {
         if !previous.quotas.ptr_eq(&image.quotas) {
             self.quotas.set_limits(image);
         }
+    }
+
+    /// Call this once the applied image is the cluster's current one.
+    pub fn set_caught_up(&self) {
+        self.caught_up.store(true, Ordering::Release);
+    }
+
+    /// Whether this user's rights are known. A node that has not caught up may hold old ACLs or
+    /// none, so it can be sure only of super users.
+    pub fn knows_rights_of(&self, principal: &Principal) -> bool {
+        self.caught_up.load(Ordering::Acquire)
+            || self.authorizer.as_ref().is_none_or(|authorizer| authorizer.is_super_user(principal))
     }
 
     pub fn quotas(&self) -> &Quotas {

@@ -27,6 +27,10 @@ impl Authorizer {
         Ok(Self { super_users, allow_if_no_acl })
     }
 
+    pub fn is_super_user(&self, principal: &Principal) -> bool {
+        self.super_users.contains(principal.as_str())
+    }
+
     pub fn allows(
         &self,
         acls: &AclSet,
@@ -35,7 +39,7 @@ impl Authorizer {
         operation: Operation,
         resource: Resource<'_>,
     ) -> bool {
-        if self.super_users.contains(principal.as_str()) {
+        if self.is_super_user(principal) {
             return true;
         }
         let (resource_type, name) = resource.type_and_name();

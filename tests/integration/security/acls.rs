@@ -178,23 +178,46 @@ fn replies_report_the_authorized_operations() {
     assert_eq!(reply.topics[0].topic_authorized_operations, expected);
 }
 
-#[test]
-fn quorum_requests_need_a_controller_listener_and_cluster_rights() {
-    let cluster = with_acls().start().unwrap();
-    let mut admin = Client::logged_in(cluster.address(1), "admin");
+/// The address of node 1's controller listener.
+fn controller_address(admin: &mut Client) -> String {
     let mut quorum = DescribeQuorumRequest::default();
     let topic = add(&mut quorum.topics);
     topic.topic_name = topic_name("__cluster_metadata");
     add(&mut topic.partitions);
-    let port = admin.call(&quorum, 2).nodes[0].listeners[0].port;
-    let controller = format!("127.0.0.1:{port}");
+    let nodes = admin.call(&quorum, 2).nodes;
+    let first = nodes.iter().find(|node| node.node_id.0 == 1).unwrap();
+    format!("127.0.0.1:{}", first.listeners[0].port)
+}
 
-    let is_answered = |mut client: Client| {
-        client.send_bytes(&[&8_i32.to_be_bytes()[..], &20_000_i16.to_be_bytes(), &[0; 6]].concat());
-        client.read_frame().is_ok()
-    };
-    assert!(is_answered(Client::logged_in(&controller, "admin")));
-    assert!(!is_answered(Client::logged_in(&controller, "ann")));
-    assert!(!is_answered(Client::connect(&controller)));
-    assert!(!is_answered(admin));
+fn gets_a_quorum_reply(mut client: Client) -> bool {
+    client.send_bytes(&[&8_i32.to_be_bytes()[..], &20_000_i16.to_be_bytes(), &[0; 6]].concat());
+    client.read_frame().is_ok()
+}
+
+#[test]
+fn quorum_requests_need_a_controller_listener_and_cluster_rights() {
+    let cluster = with_acls().start().unwrap();
+    let mut admin = Client::logged_in(cluster.address(1), "admin");
+    let controller = controller_address(&mut admin);
+    assert!(gets_a_quorum_reply(Client::logged_in(&controller, "admin")));
+    assert!(!gets_a_quorum_reply(Client::logged_in(&controller, "ann")));
+    assert!(!gets_a_quorum_reply(Client::connect(&controller)));
+    assert!(!gets_a_quorum_reply(admin));
+}
+
+#[test]
+fn a_node_that_has_not_caught_up_serves_only_super_users() {
+    let open = with_acls().set("allow.everyone.if.no.acl.found", "true");
+    let mut cluster = open.nodes(3).start().unwrap();
+    let controller = controller_address(&mut Client::logged_in(cluster.address(1), "admin"));
+    let served =
+        || ["admin", "ann"].map(|user| gets_a_quorum_reply(Client::logged_in(&controller, user)));
+    assert_eq!(served(), [true, true]);
+
+    cluster.ids().for_each(|id| cluster.kill(id));
+    cluster.spawn(1).unwrap();
+    assert_eq!(served(), [true, false]);
+    cluster.restart(2).unwrap();
+    cluster.wait_ready(1).unwrap();
+    assert_eq!(served(), [true, true]);
 }
