@@ -17,6 +17,10 @@ use crate::record::Record;
 
 const PAGE_RECORDS: usize = 200;
 const PAGE_BYTES: usize = 2 << 20;
+/// JSON can be six times the size of a record, which can be 128 MiB inside a small batch.
+const RECORD_BYTES: usize = 4 << 20;
+/// What a header costs as JSON, even an empty one.
+const HEADER_BYTES: usize = 32;
 /// A search that finds little reports its progress this often.
 const PAGE_TIME: Duration = Duration::from_millis(500);
 
@@ -70,7 +74,7 @@ pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> 
             scanned += 1;
             if query.search.is_empty() || matches(&search, &record) {
                 page.extend((found > 0).then_some(b','));
-                record_json::write(&mut page, id, &record);
+                write(&mut page, id, &record);
                 found += 1;
                 wants_more = found < PAGE_RECORDS && page.len() < PAGE_BYTES;
             }
@@ -85,6 +89,22 @@ pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> 
     let (cursor, done) = (json!(cursor), reader.is_done());
     page.extend(format!(r#"],"cursor":{cursor},"scanned":{scanned},"done":{done}}}"#).bytes());
     Ok(body("application/json", page))
+}
+
+/// A record that is too large to show is only listed.
+fn write(page: &mut Vec<u8>, id: &TopicPartition, record: &Record<'_>) {
+    let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    let headers = record.headers().map(|(key, value)| HEADER_BYTES + key.len() + len(value));
+    if len(record.key) + len(record.value) + headers.sum::<usize>() <= RECORD_BYTES {
+        return record_json::write(page, id, record);
+    }
+    let listed = json!({
+        "partition": id.partition,
+        "offset": record.offset,
+        "timestamp": record.timestamp,
+        "too_large": true,
+    });
+    page.extend(listed.to_string().bytes());
 }
 
 fn matches(search: &Regex, record: &Record<'_>) -> bool {

@@ -137,3 +137,15 @@ fn records_are_sent_sought_searched_and_followed() {
         assert_eq!(post(&address, path, &[], body).status, 400, "{path}");
     }
 }
+
+#[test]
+fn a_huge_record_is_listed_without_its_content() {
+    let cluster = Cluster::builder().set("message.max.bytes", 8 << 20).start().unwrap();
+    let address = cluster.address(1);
+    let mut client = Client::connect(&address);
+    client.create_topic("t", 1);
+    client.produce("t", 0, Batch::of(&["x".repeat(5 << 20), "small".to_owned()]));
+    let page = post(&address, "/api/browse", &[], json!({ "topic": "t", "from": "start" })).json();
+    assert_eq!(values(&page), [&Value::Null, &json!("small")]);
+    assert_eq!(page["records"][0]["too_large"], true);
+}

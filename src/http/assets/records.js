@@ -172,9 +172,12 @@ function line(record) {
     ),
     h("span", {}, String(record.partition)),
     h("span", {}, String(record.offset)),
-    preview(record.key),
-    preview(record.value),
   ];
+  if (record.too_large) {
+    const note = h("span", {}, muted("Too large to show. Read it with klamm consume."));
+    return div("record-line", ...cells, h("span"), note);
+  }
+  cells.push(preview(record.key), preview(record.value));
   const details = h("details", {}, h("summary", { className: "record-line" }, cells));
   details.addEventListener("toggle", () => details.append(whole(record)), { once: true });
   return details;
