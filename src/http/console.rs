@@ -133,7 +133,10 @@ pub struct Send {
 
 pub async fn send(visitor: &Visitor, Send { topic, record }: Send) -> Result<Response, Refusal> {
     let (client, host) = (&visitor.client, &visitor.node.host);
-    let record = record_json::read(record.to_string().as_bytes(), host.now_ms())?;
+    let line = record.to_string();
+    // A JSON value takes many times the memory of its text, so it must not outlast an await.
+    drop(record);
+    let record = record_json::read(line.as_bytes(), host.now_ms())?;
     // A producer would create a topic that is missing.
     client.layout(std::slice::from_ref(&topic)).await?;
     let mut producer =
