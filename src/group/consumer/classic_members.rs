@@ -113,6 +113,12 @@ impl ConsumerGroup {
         instance_id: Option<&StrBytes>,
         generation: i32,
     ) -> Result<(), ErrorCode> {
+        self.classic_member(id, instance_id, generation)?;
+        // Where the group may not be downgraded, no other request would renew the target.
+        if self.has_only_classic_members() {
+            self.update_epoch(turn, false);
+            self.update_target(turn, group_config(turn).consumer_assignment_interval_ms);
+        }
         let (assignment, classic) = self.classic_member(id, instance_id, generation)?;
         let can_advance = assignment.epoch < self.target_epoch.number
             || match assignment.progress {

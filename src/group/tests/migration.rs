@@ -47,6 +47,21 @@ fn a_group_upgrades_and_downgrades_while_it_runs() {
 }
 
 #[test]
+fn classic_members_take_over_where_the_group_may_not_be_downgraded() {
+    let policy = ("group.consumer.migration.policy", "upgrade");
+    let (mut story, old) = classic(&[policy], assignment(&[0, 1, 2, 3]));
+    story.beat(&subscribe("new")).unwrap();
+    let old = story.join(&old.member_id).take();
+    assert_eq!(story.sync(&old, &[]).take().assignment, embed(&assignment(&[0, 1])));
+
+    story.beat(&beat_request("new", -1)).unwrap();
+    assert_eq!(story.heartbeat(&old), Err(RebalanceInProgress));
+    let old = story.join(&old.member_id).take();
+    assert_eq!(story.sync(&old, &[]).take().assignment, embed(&assignment(&[0, 1, 2, 3])));
+    assert_eq!(story.state(), "consumer Stable");
+}
+
+#[test]
 fn a_static_member_changes_protocol_without_a_rebalance() {
     let mut story = Story::new(&[]);
     story.beat(&subscribe("a").with_instance_id(Some("i".into()))).unwrap();
