@@ -2,6 +2,7 @@
 
 mod cli;
 mod cluster;
+mod compaction;
 mod configs;
 mod fetch;
 mod groups;
