@@ -26,6 +26,7 @@ use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 
 use self::login::Logins;
 use self::reply::{Refusal, Response, text};
@@ -35,7 +36,8 @@ use crate::server::Server;
 
 type Request = hyper::Request<Incoming>;
 
-/// For a request's head, which also ends an idle connection, and again for the rest of it.
+/// For a request's head, which also ends an idle connection, for the rest of it, and for a client
+/// that has stopped reading.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
@@ -54,6 +56,9 @@ pub fn serve(
             Ok::<_, Infallible>(reply::finish(answer.unwrap_or_else(|_| Err(late()))))
         });
         let (input, output) = tokio::io::split(socket);
+        let mut output = TimeoutWriter::new(output);
+        output.set_timeout(Some(PATIENCE));
+        let output = Box::pin(output);
         let stream = TokioIo::new(tokio::io::join(Cursor::new(first).chain(input), output));
         let served = http1::Builder::new()
             .timer(TokioTimer::new())

@@ -267,12 +267,14 @@ impl Metadata {
     }
 
     /// Sets each key, or removes it for `None`. The caller has checked the values.
+    /// Fails with INVALID_UPDATE_VERSION if the settings are no longer those in `from`.
     pub async fn alter_configs(
         &self,
         resource: ConfigResource,
-        changes: Vec<(String, Option<String>)>,
+        from: Configs,
+        to: Configs,
     ) -> Result<(), ApiError> {
-        self.run(Command::AlterConfigs(resource, changes)).await
+        self.run(Command::AlterConfigs { resource, from, to }).await
     }
 
     pub async fn apply_security(&self, records: Vec<SecurityRecord>) -> Result<(), ApiError> {

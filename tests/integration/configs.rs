@@ -304,3 +304,22 @@ fn a_compressed_record_is_limited_by_its_decompressed_size() {
         [None, Some(InvalidRecord), None]
     );
 }
+
+#[test]
+fn appends_at_the_same_moment_are_all_kept() {
+    const KEY: &str = "leader.replication.throttled.replicas";
+    let (cluster, mut client) = start(&[]);
+    let appending = (0..8).map(|partition| {
+        let mut client = Client::connect(cluster.address(1));
+        let resource = edits(TOPIC, &[(KEY, APPEND, Some(&format!("{partition}:1")))]);
+        client.send(&IncrementalAlterConfigsRequest::default().with_resources(vec![resource]), 1);
+        client
+    });
+    for mut client in appending.collect::<Vec<_>>() {
+        assert_eq!(
+            client.receive::<IncrementalAlterConfigsRequest>(1).1.responses[0].error_code,
+            0
+        );
+    }
+    assert_eq!(entry(&mut client, TOPIC, KEY).value.unwrap().split(',').count(), 8);
+}

@@ -1,8 +1,10 @@
 //! What the two altering requests share: checks at this broker, then the change itself.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::sleep;
 
 use super::resource::{invalid, resolve};
 use crate::api::Context;
@@ -15,6 +17,9 @@ pub const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
+
+const MAX_ATTEMPTS: usize = 200;
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// One resource of a request.
 pub struct Asked<'a> {
@@ -39,7 +44,19 @@ pub async fn alter(
         if mentions[&(one.resource_type, one.name)] > 1 {
             return Err(invalid("Each resource must appear at most once"));
         }
-        alter_one(cx, one, validate_only).await
+        // Another change got in first, or this broker has yet to hear of one: work it out again.
+        for _ in 0..MAX_ATTEMPTS {
+            match alter_one(cx, one, validate_only).await {
+                Err(error) if error.code == ErrorCode::InvalidUpdateVersion => {
+                    sleep(RETRY_PAUSE).await
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(ApiError::new(
+            ErrorCode::RequestTimedOut,
+            "Other requests keep changing these settings",
+        ))
     });
     join_all(outcomes).await
 }
@@ -71,11 +88,7 @@ async fn alter_one(cx: &Context, asked: &Asked<'_>, validate_only: bool) -> Resu
     if validate_only {
         return Ok(());
     }
-    // Only the keys concerned are sent, so that concurrent changes of other keys survive.
-    let mut keys: BTreeSet<_> = alteration.changes.iter().map(|(key, _)| key).collect();
-    keys.extend(current.keys().filter(|_| asked.replace_all));
-    let changes = keys.into_iter().map(|key| (key.clone(), next.get(key).cloned())).collect();
-    cx.node.metadata.alter_configs(resource, changes).await
+    cx.node.metadata.alter_configs(resource, current.clone(), next).await
 }
 
 fn alteration(asked: &Asked) -> Result<Alteration, ApiError> {

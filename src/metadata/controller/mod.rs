@@ -68,7 +68,11 @@ pub enum Command {
     /// Returns leadership to the preferred replicas that can take it.
     Rebalance,
     /// A `None` removes the setting.
-    AlterConfigs(ConfigResource, Vec<(String, Option<String>)>),
+    AlterConfigs {
+        resource: ConfigResource,
+        from: super::Configs,
+        to: super::Configs,
+    },
     Security(Vec<SecurityRecord>),
     AllocateProducerIds,
     /// Changes nothing. Its answer shows that the caller's image is current.
@@ -116,7 +120,9 @@ impl Draft {
             Command::Unregister(id) => self.unregister(id)?,
             Command::Resign(process, partitions) => self.resign(process, &partitions)?,
             Command::Rebalance => self.rebalance(),
-            Command::AlterConfigs(resource, changes) => self.alter_configs(resource, changes)?,
+            Command::AlterConfigs { resource, from, to } => {
+                self.alter_configs(resource, from, to)?
+            }
             Command::Security(records) => {
                 records.into_iter().for_each(|record| self.push(Record::Security(record)));
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Draft, Election, no_such_topic};
-use crate::error::ApiError;
+use crate::error::{ApiError, ErrorCode};
 use crate::metadata::image::{ConfigResource, Configs, Partition};
 use crate::metadata::records::Record;
 
@@ -14,7 +14,8 @@ impl Draft {
     pub(super) fn alter_configs(
         &mut self,
         resource: ConfigResource,
-        changes: Vec<(String, Option<String>)>,
+        from: Configs,
+        new: Configs,
     ) -> Result<(), ApiError> {
         if let ConfigResource::Topic(name) = &resource
             && self.image.topic(name).is_none()
@@ -22,15 +23,11 @@ impl Draft {
             return Err(no_such_topic(name));
         }
         let old = self.image.configs(&resource);
-        let mut new = old.clone();
-        for (key, value) in changes {
-            match value {
-                Some(value) => new.insert(key, value),
-                None => new.remove(&key),
-            };
-        }
         if new == *old {
             return Ok(());
+        }
+        if from != *old {
+            return Err(ErrorCode::InvalidUpdateVersion.into());
         }
         let concerns_us =
             [MIN_ISR, UNCLEAN_ELECTION].iter().any(|&key| new.get(key) != old.get(key));

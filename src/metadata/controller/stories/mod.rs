@@ -92,7 +92,9 @@ impl Story {
     }
 
     fn set(&mut self, resource: ConfigResource, key: &str, value: &str) {
-        self.run(Command::AlterConfigs(resource, vec![(key.into(), Some(value.into()))])).unwrap();
+        let from = self.image.configs(&resource).clone();
+        let to = from.clone().into_iter().chain([(key.into(), value.into())]).collect();
+        self.run(Command::AlterConfigs { resource, from, to }).unwrap();
     }
 
     fn topic_id(&self) -> Uuid {
