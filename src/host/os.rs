@@ -13,7 +13,7 @@ pub use windows::*;
 mod linux {
     use std::fs::{self, File};
     use std::io;
-    use std::os::fd::AsFd;
+    use std::os::fd::{AsFd, AsRawFd};
     use std::path::Path;
     use std::sync::LazyLock;
 
@@ -34,12 +34,30 @@ mod linux {
     pub fn warm(file: &File, mut position: u64, len: usize) -> io::Result<()> {
         static NULL: LazyLock<Option<File>> =
             LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
-        let Some(null) = &*NULL else { return Ok(()) };
+        let Some(null) = NULL.as_ref().filter(|_| !is_cached(file, position, len)) else {
+            return Ok(());
+        };
         let end = position + len as u64;
         while position < end {
             position += transfer(null, file, position, (end - position) as usize)? as u64;
         }
         Ok(())
+    }
+
+    /// Asks `cachestat` (Linux 6.5), which costs far less than touching each page.
+    #[expect(unsafe_code, reason = "neither std nor rustix has this call")]
+    fn is_cached(file: &File, position: u64, len: usize) -> bool {
+        const SYS_CACHESTAT: libc::c_long = 451;
+        let page = rustix::param::page_size() as u64;
+        let pages = (position + len as u64).div_ceil(page) - position / page;
+        // The kernel's `cachestat_range`, and its `cachestat`, which begins with the cached pages.
+        let (range, mut counts) = ([position, len as u64], [0u64; 5]);
+        // SAFETY: both arrays have the layout of those structs and outlive the call, which writes
+        // only to `counts`.
+        let status = unsafe {
+            libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0)
+        };
+        status == 0 && counts[0] == pages
     }
 
     fn transfer(to: impl AsFd, file: &File, mut position: u64, len: usize) -> io::Result<usize> {
