@@ -70,7 +70,7 @@ impl Follower {
         let heartbeat = Heartbeat {
             member: node.me,
             process: node.process,
-            registered: node.machine.broker_epoch().is_some(),
+            broker_epoch: node.machine.broker_epoch(),
             offset,
             caught_up: self.announced.is_some_and(|announced| offset >= announced),
             wants_update: node.raft.is_none() && idle,

@@ -134,7 +134,7 @@ pub enum Admission {
 pub struct Heartbeat {
     pub member: Member,
     pub process: Process,
-    pub registered: bool,
+    pub broker_epoch: Option<i64>,
     pub offset: u64,
     /// Whether it has applied all that the previous reply announced.
     pub caught_up: bool,

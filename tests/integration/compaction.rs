@@ -18,6 +18,7 @@ fn the_offsets_topic_stays_small_under_many_commits_and_still_loads() {
         .unwrap();
     let mut admin = Client::connect(cluster.address(1));
     admin.create_topic("t", 1);
+    admin.produce("t", 0, Batch::of(&["v"; 2000]));
     let mut coordinator = admin.coordinator(0, "g");
     for offset in 1..=2000 {
         let partition = OffsetCommitRequestPartition::default()

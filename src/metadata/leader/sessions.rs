@@ -57,7 +57,9 @@ impl Leader {
         self.note(&beat, wait, node.host.now_ms());
         let image = node.machine.image();
         let broker = image.brokers.get(&beat.process.id).filter(|b| b.process() == beat.process);
-        let displaced = beat.registered && broker.is_none();
+        // The sender may have applied its registration before we have.
+        let was_known = beat.broker_epoch.is_some_and(|epoch| epoch <= image.last_broker_epoch);
+        let displaced = was_known && broker.is_none();
         if beat.caught_up && broker.is_some_and(|broker| broker.fenced && !broker.shutting_down) {
             tracing::info!("Broker {} is back", beat.process.id);
             self.propose(Command::Unfence(beat.process)).await?;

@@ -100,6 +100,8 @@ fn each_partition_of_a_commit_has_its_own_answer() {
 #[test]
 fn pipelined_commits_apply_in_order_and_survive_a_crash() {
     let (mut cluster, mut client) = start();
+    // A commit past the log's end is lowered where a crash cannot be told from a power loss.
+    client.produce("t", 0, Batch::of(&["v"; 200]));
     let sent: Vec<_> =
         (1..=200).map(|offset| client.send(&commit_request("g", offset), 8)).collect();
     for expected in sent {
@@ -132,6 +134,7 @@ fn offsets_move_with_their_coordinator() {
 #[test]
 fn deletions_outlast_a_crash() {
     let (mut cluster, mut client) = start();
+    client.produce("t", 0, Batch::of(&["v"; 5]));
     for group in ["kept", "deleted", "trimmed"] {
         commit(&mut client, group, 5);
     }
