@@ -3,13 +3,20 @@
 import { HISTORY_MS } from "./cluster.js";
 import { compact, div, h, muted } from "./dom.js";
 
+/** @import { Series } from "./types.js" */
+
 const SHORTEST_SPAN_MS = 30 * 1000;
 
-/** A plot with axes, which stretches with its card. */
+/**
+ * A plot with axes, which stretches with its card.
+ * @param {Series} series
+ * @param {string} tone
+ */
 export function chart(series, tone) {
   if (series.length < 2) return div("chart waiting", muted("Collecting…"));
   const top = roundUp(Math.max(...series.map(([, value]) => value)));
   const span = spanOf(series);
+  /** @param {number} ms */
   const ago = (ms) =>
     ms < 90_000 ? `${Math.round(ms / 1000)} s ago` : `${(ms / 60_000).toFixed(1)} min ago`;
   return div(
@@ -20,18 +27,30 @@ export function chart(series, tone) {
   );
 }
 
-/** The shape alone, for a table's cell. */
+/**
+ * The shape alone, for a table's cell.
+ * @param {Series | undefined} series
+ * @param {string} tone
+ */
 export function sparkline(series = [], tone) {
   const top = Math.max(1, ...series.map(([, value]) => value));
   return div(`sparkline ${tone}`, series.length > 1 && area(series, top, spanOf(series)));
 }
 
+/** @param {Series} series */
 function spanOf(series) {
-  return Math.min(Math.max(series.at(-1)[0] - series[0][0], SHORTEST_SPAN_MS), HISTORY_MS);
+  const covered = series[series.length - 1][0] - series[0][0];
+  return Math.min(Math.max(covered, SHORTEST_SPAN_MS), HISTORY_MS);
 }
 
+/**
+ * @param {Series} series
+ * @param {number} top
+ * @param {number} span
+ */
 function area(series, top, span) {
-  const end = series.at(-1)[0];
+  const end = series[series.length - 1][0];
+  /** @param {number} time */
   const x = (time) => (100 - ((end - time) / span) * 100).toFixed(2);
   const line = series.map(
     ([time, value]) => `${x(time)},${(100 - (value / top) * 100).toFixed(2)}`,
@@ -44,12 +63,19 @@ function area(series, top, span) {
   return plot;
 }
 
-/** The next round number whose half is round too. */
+/**
+ * The next round number whose half is round too.
+ * @param {number} value
+ */
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return [2, 4, 6, 8, 10].map((step) => step * unit).find((top) => top >= value);
+  return [2, 4, 6, 8].map((step) => step * unit).find((top) => top >= value) ?? 10 * unit;
 }
 
+/**
+ * @param {string} tag
+ * @param {Record<string, string>} attributes
+ */
 function svg(tag, attributes) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);

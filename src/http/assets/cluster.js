@@ -3,11 +3,20 @@
 
 import { call, sum } from "./dom.js";
 
+/** @import { Amount, Overview, Series } from "./types.js" */
+
 export const HISTORY_MS = 5 * 60 * 1000;
 
-export const cluster = { nodes: [], topics: [], groups: [], rate: null, lag: 0 };
+/**
+ * Its `time` is not a number until the first look.
+ * @type {Partial<Overview> & Pick<Overview, "nodes" | "topics" | "groups" | "time">}
+ */
+export const cluster = { nodes: [], topics: [], groups: [], time: NaN, rate: null, lag: 0 };
 
-/** Lists of `[time, value]`: for the cluster, and for each topic and group by name. */
+/**
+ * Lists of `[time, value]`: for the cluster, and for each topic and group by name.
+ * @type {Record<"rate" | "lag", Series> & Record<"topics" | "groups", Map<string, Series>>}
+ */
 export const history = { rate: [], lag: [], topics: new Map(), groups: new Map() };
 
 export async function refresh() {
@@ -17,9 +26,11 @@ export async function refresh() {
   for (const topic of next.topics) {
     const old = before.get(topic.name);
     // A partition without a leader is missing from the sum, and would come back as a burst.
-    const comparable = old?.end != null && topic.end != null && old.offline === topic.offline;
-    topic.rate = comparable && seconds > 0 ? Math.max(topic.end - old.end, 0) / seconds : null;
-    topic.records = topic.end == null ? null : topic.end - topic.start;
+    topic.rate =
+      old?.end != null && topic.end != null && old.offline === topic.offline && seconds > 0
+        ? Math.max(topic.end - old.end, 0) / seconds
+        : null;
+    topic.records = topic.end == null ? null : topic.end - (topic.start ?? 0);
   }
   const own = next.topics.filter((topic) => !topic.internal);
   next.rate = seconds > 0 && !next.problem ? sum(own, (topic) => topic.rate) : null;
@@ -32,12 +43,22 @@ export async function refresh() {
   if (!next.problem) history.groups = extendEach(history.groups, next.groups, (group) => group.lag);
 }
 
+/**
+ * @param {Series} series
+ * @param {Amount} value
+ */
 function extend(series, value) {
   if (value != null) series.push([cluster.time, value]);
   while (series.length && series[0][0] < cluster.time - HISTORY_MS) series.shift();
   return series;
 }
 
+/**
+ * @template {{ name: string }} Item
+ * @param {Map<string, Series>} all
+ * @param {Item[]} items
+ * @param {(item: Item) => Amount} value
+ */
 function extendEach(all, items, value) {
   return new Map(items.map((item) => [item.name, extend(all.get(item.name) ?? [], value(item))]));
 }

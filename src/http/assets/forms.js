@@ -3,6 +3,9 @@
 import { button, call, counted, div, h, muted } from "./dom.js";
 import { table } from "./table.js";
 
+/** @import { Move } from "./types.js" */
+/** @import { Table } from "./table.js" */
+
 export const POSITION_HINT = "start, end, an offset, -100, 15m or 2027-01-04T09:30:00Z";
 
 export function createTopic() {
@@ -10,8 +13,8 @@ export function createTopic() {
     field("Name", "name", { required: true }),
     div(
       "pair",
-      field("Partitions", "partitions", { type: "number", min: 1, placeholder: "Default" }),
-      field("Replicas", "replicas", { type: "number", min: 1, placeholder: "Default" }),
+      field("Partitions", "partitions", { type: "number", min: "1", placeholder: "Default" }),
+      field("Replicas", "replicas", { type: "number", min: "1", placeholder: "Default" }),
     ),
     field("Settings, one a line", "settings", { rows: 3, placeholder: "cleanup.policy=compact" }),
   ];
@@ -26,12 +29,16 @@ export function createTopic() {
   });
 }
 
+/**
+ * @param {string} topic
+ * @param {() => unknown} onSent
+ */
 export function sendRecord(topic, onSent) {
   const fields = [
     div(
       "pair",
       field("Key", "key", { placeholder: "None" }),
-      field("Partition", "partition", { type: "number", min: 0, placeholder: "By key" }),
+      field("Partition", "partition", { type: "number", min: "0", placeholder: "By key" }),
     ),
     field("Value", "value", { rows: 7 }),
     field("Headers, one a line", "headers", { rows: 2, placeholder: "name=value" }),
@@ -54,8 +61,13 @@ export function sendRecord(topic, onSent) {
   });
 }
 
-/** Shows what would change, and changes it when the same form is submitted again. */
+/**
+ * Shows what would change, and changes it when the same form is submitted again.
+ * @param {string} group
+ * @param {() => unknown} onReset
+ */
 export function resetGroup(group, onReset) {
+  /** @type {Table<Move>} */
   const moves = table(
     [
       { title: "Topic", value: (move) => move.topic },
@@ -88,12 +100,18 @@ export function resetGroup(group, onReset) {
   });
   form.oninput = () => {
     preview.hidden = true;
-    form.querySelector("[type=submit]").textContent = "Preview";
+    /** @type {Element} */ (form.querySelector("[type=submit]")).textContent = "Preview";
   };
 }
 
 const KEEP_OPEN = Symbol("keep open");
 
+/**
+ * @param {string} title
+ * @param {string} verb
+ * @param {HTMLElement[]} fields
+ * @param {(values: Record<string, string>, submit: HTMLButtonElement) => Promise<unknown>} act
+ */
 function dialog(title, verb, fields, act) {
   const problem = h("p", { className: "notice", role: "alert", hidden: true });
   const submit = h("button", { type: "submit", className: "primary" }, verb);
@@ -104,9 +122,10 @@ function dialog(title, verb, fields, act) {
     event.preventDefault();
     submit.disabled = problem.hidden = true;
     try {
-      if ((await act(Object.fromEntries(new FormData(form)), submit)) !== KEEP_OPEN) box.close();
+      const values = /** @type {Record<string, string>} */ (Object.fromEntries(new FormData(form)));
+      if ((await act(values, submit)) !== KEEP_OPEN) box.close();
     } catch (error) {
-      Object.assign(problem, { textContent: error.message, hidden: false });
+      Object.assign(problem, { textContent: /** @type {Error} */ (error).message, hidden: false });
     }
     submit.disabled = false;
   };
@@ -115,6 +134,12 @@ function dialog(title, verb, fields, act) {
   return form;
 }
 
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {Partial<HTMLInputElement & HTMLTextAreaElement>} props
+ * @param {string | null} hint
+ */
 function field(label, name, props, hint = null) {
   const input = h(props.rows ? "textarea" : "input", {
     name,
@@ -125,10 +150,12 @@ function field(label, name, props, hint = null) {
   return h("label", {}, label, input, hint && muted(hint));
 }
 
+/** @param {string} text */
 function optionalNumber(text) {
   return text === "" ? null : Number(text);
 }
 
+/** @param {string} text */
 function pairs(text) {
   const lines = text.split("\n").filter((line) => line.trim());
   return lines.map((line) => {

@@ -20,8 +20,16 @@ import {
 import { resetGroup } from "./forms.js";
 import { table } from "./table.js";
 
+/** @import { Group, Member, Page, PartitionLag } from "./types.js" */
+/** @import { Column, Table } from "./table.js" */
+
+/** @type {Partial<Record<string, string>>} */
 const STATE_TONES = { Stable: "good", Empty: "" };
 
+/** @param {{ state: string }} group */
+const stateBadge = ({ state }) => badge(state, STATE_TONES[state] ?? "warn");
+
+/** @satisfies {Record<string, Column<Group>>} */
 export const groupColumns = {
   name: {
     title: "Group",
@@ -31,7 +39,7 @@ export const groupColumns = {
   state: {
     title: "State",
     value: (group) => group.state,
-    show: (group) => badge(group.state, STATE_TONES[group.state] ?? "warn"),
+    show: stateBadge,
   },
   protocol: { title: "Protocol", value: (group) => group.protocol },
   members: { title: "Members", value: (group) => group.members, number: true },
@@ -40,7 +48,9 @@ export const groupColumns = {
   lag: { title: "Lag", value: (group) => group.lag, number: true },
 };
 
+/** @returns {Page} */
 export function groupsPage() {
+  /** @type {Table<Group>} */
   const groups = table(Object.values(groupColumns), { empty: "No groups." });
   const filter = h("input", {
     type: "search",
@@ -60,8 +70,13 @@ export function groupsPage() {
   return { parts: [heading("Groups", filter), div("card", groups.element)], update };
 }
 
+/**
+ * @param {string} name
+ * @returns {Page}
+ */
 export function groupPage(name) {
   const [summary, plot] = [div("figures"), div("")];
+  /** @type {Table<Member>} */
   const members = table(
     [
       { title: "Client", value: (member) => member.client_id },
@@ -75,6 +90,7 @@ export function groupPage(name) {
     ],
     { empty: "No members.", pageSize: 10 },
   );
+  /** @type {Table<PartitionLag>} */
   const partitions = table(
     [
       { title: "Topic", value: (p) => p.topic, show: (p) => link("topics", p.topic) },
@@ -98,7 +114,7 @@ export function groupPage(name) {
     );
     summary.replaceChildren(
       ...figures(
-        ["Members", count(group.members.length), groupColumns.state.show(group)],
+        ["Members", count(group.members.length), stateBadge(group)],
         ["Protocol", protocol ?? "–"],
         ["Partitions", count(group.partitions.length), `in ${counted(topics.size, "topic")}`],
         ["Lag", compact(group.lag), `at most ${compact(worst)} in a partition`],

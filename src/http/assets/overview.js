@@ -7,11 +7,16 @@ import { groupColumns } from "./groups.js";
 import { table } from "./table.js";
 import { health, topicColumns } from "./topics.js";
 
+/** @import { Broker, Page } from "./types.js" */
+/** @import { Table } from "./table.js" */
+
 const LISTED = 5;
 const NODE_TONES = { Up: "good", Stopping: "warn", Down: "bad" };
 
+/** @returns {Page} */
 export function overviewPage() {
   const [summary, plots, identity] = [div("figures"), div("columns"), muted("")];
+  /** @type {Table<Broker>} */
   const nodes = table(
     [
       { title: "Node", value: (node) => node.id, show: (node) => `Node ${node.id}` },
@@ -38,11 +43,13 @@ export function overviewPage() {
     sortBy: 2,
     descending: true,
   });
+  /** @type {<Item>(items: Item[], value: (item: Item) => number) => Item[]} */
   const top = (items, value) => items.toSorted((a, b) => value(b) - value(a)).slice(0, LISTED);
 
   function update() {
     const topics = cluster.topics.filter((topic) => !topic.internal);
     const up = cluster.nodes.filter((node) => node.state === "Up").length;
+    /** @param {"offline" | "under_replicated"} key */
     const all = (key) => sum(cluster.topics, (topic) => topic[key]);
     const members = sum(cluster.groups, (group) => group.members);
     identity.textContent = `Cluster ${cluster.cluster_id}`;

@@ -3,6 +3,19 @@
 import { badge, button, call, count, counted, div, h, muted } from "./dom.js";
 import { POSITION_HINT } from "./forms.js";
 
+/** @import { Binary, Content, Data, ListedRecord, Place, Query } from "./types.js" */
+
+/**
+ * @typedef {object} Run
+ * @property {Query} query
+ * @property {boolean} newestFirst
+ * @property {(ListedRecord & { line?: HTMLElement })[]} records
+ * @property {number} found
+ * @property {number} scanned
+ * @property {boolean} [halted]
+ * @property {boolean} [done]
+ */
+
 /** About how many records "Newest" shows, over all partitions. */
 const NEWEST = 60;
 /** A search reads on by itself until it has found this many. */
@@ -12,11 +25,16 @@ const FOLLOW_PAUSE_MS = 250;
 const PREVIEW_LENGTH = 300;
 const MOST_DUMPED_BYTES = 4096;
 
+/** @param {string} topic */
 export function recordBrowser(topic) {
   let partitionCount = 0;
-  /** The reading in progress. Replacing it ends the loop that serves it. */
+  /**
+   * The reading in progress. Replacing it ends the loop that serves it.
+   * @type {Run | null}
+   */
   let run = null;
 
+  /** @type {(value: string, label: string) => HTMLOptionElement} */
   const option = (value, label) => h("option", { value }, label);
   const modes = [
     option("newest", "Newest"),
@@ -34,7 +52,7 @@ export function recordBrowser(topic) {
   const partition = h("input", {
     name: "partition",
     type: "number",
-    min: 0,
+    min: "0",
     placeholder: "All partitions",
     ariaLabel: "Partition",
   });
@@ -61,7 +79,7 @@ export function recordBrowser(topic) {
   };
   const list = div("records");
   const status = muted("");
-  const more = button("Read on", () => read(run));
+  const more = button("Read on", () => run && read(run));
   const halt = button("Stop", stop);
   const columns = div(
     "record-line titles",
@@ -74,15 +92,16 @@ export function recordBrowser(topic) {
     else at.focus();
   }
 
+  /** @param {boolean} following */
   function begin(following) {
     const only = partition.value === "" ? null : Number(partition.value);
     // A search for the newest matches has to read everything.
     const newest = search.value
       ? "start"
       : `-${Math.ceil(NEWEST / (only == null ? partitionCount : 1))}`;
-    const from = following
-      ? "end"
-      : { newest, start: "start", at: at.value.trim() || "start" }[mode.value];
+    /** @type {Record<string, string>} */
+    const positions = { newest, start: "start", at: at.value.trim() || "start" };
+    const from = following ? "end" : positions[mode.value];
     const query = { topic, partition: only, from, search: search.value, follow: following };
     run = {
       query,
@@ -95,6 +114,7 @@ export function recordBrowser(topic) {
     read(run);
   }
 
+  /** @param {Run} own */
   async function read(own) {
     const goal = own.newestFirst ? Infinity : own.found + (own.query.search ? ENOUGH_MATCHES : 1);
     own.halted = false;
@@ -117,12 +137,17 @@ export function recordBrowser(topic) {
     } catch (error) {
       if (own !== run) return;
       stop();
-      status.textContent = error.message;
+      status.textContent = /** @type {Error} */ (error).message;
     }
   }
 
+  /**
+   * @param {Run} own
+   * @param {ListedRecord[]} records
+   */
   function add(own, records) {
     if (!records.length) return;
+    /** @type {(a: Place, b: Place) => number} */
     const order = (a, b) =>
       a.timestamp - b.timestamp || a.partition - b.partition || a.offset - b.offset;
     own.records = [...own.records, ...records].sort(order).slice(-MOST_SHOWN);
@@ -130,6 +155,10 @@ export function recordBrowser(topic) {
     list.replaceChildren(...(own.newestFirst ? lines.reverse() : lines));
   }
 
+  /**
+   * @param {Run} own
+   * @param {boolean} busy
+   */
   function report(own, busy) {
     const { follow: following, search: text } = own.query;
     const found = text
@@ -154,6 +183,7 @@ export function recordBrowser(topic) {
     element: div("", controls, div("scroll", columns, list), div("pager", status, more, halt)),
     stop,
     reload: () => run?.query.follow || begin(false),
+    /** @param {number} partitions */
     open(partitions) {
       partitionCount = partitions;
       if (!run) begin(false);
@@ -161,6 +191,7 @@ export function recordBrowser(topic) {
   };
 }
 
+/** @param {ListedRecord} record */
 function line(record) {
   const time = new Date(record.timestamp);
   const known = record.timestamp >= 0 && !Number.isNaN(time.getTime());
@@ -183,6 +214,7 @@ function line(record) {
   return details;
 }
 
+/** @param {Data} data */
 function preview(data) {
   if (data === null) return h("span", {}, muted("null"));
   if (typeof data === "string") return h("span", {}, data.slice(0, PREVIEW_LENGTH));
@@ -190,12 +222,15 @@ function preview(data) {
   return h("span", {}, badge(counted(bytes.length, "byte"), "plain"), hex(bytes.slice(0, 48)));
 }
 
+/** @param {Content} content */
 function whole({ key, value, headers }) {
+  /** @type {(title: string, data: Data) => HTMLElement[]} */
   const entry = (title, data) => [h("dt", {}, title), h("dd", {}, h("pre", {}, pretty(data)))];
   const named = headers.flatMap((header) => entry(`Header ${header.key}`, header.value));
   return h("dl", {}, entry("Key", key), entry("Value", value), named);
 }
 
+/** @param {Data} data */
 function pretty(data) {
   if (data === null) return muted("null");
   if (typeof data !== "string") return dump(decode(data));
@@ -207,9 +242,12 @@ function pretty(data) {
   return data.length > 200_000 ? data : indent(data);
 }
 
-/** Lays JSON out from its own tokens. Parsing it would round 64-bit numbers and reorder keys. */
+/**
+ * Lays JSON out from its own tokens. Parsing it would round 64-bit numbers and reorder keys.
+ * @param {string} json
+ */
 function indent(json) {
-  const tokens = json.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g);
+  const tokens = json.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g) ?? [];
   let depth = 0;
   const newline = () => `\n${"  ".repeat(Math.min(depth, 40))}`;
   return tokens.map((token, index) => {
@@ -223,6 +261,7 @@ function indent(json) {
   });
 }
 
+/** @param {Uint8Array} bytes */
 function dump(bytes) {
   const lines = [];
   for (let at = 0; at < Math.min(bytes.length, MOST_DUMPED_BYTES); at += 16) {
@@ -237,6 +276,8 @@ function dump(bytes) {
   return lines.join("\n");
 }
 
+/** @param {Binary} data */
 const decode = ({ base64 }) =>
   Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+/** @param {Uint8Array} bytes */
 const hex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");

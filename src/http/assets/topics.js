@@ -22,6 +22,10 @@ import { groupColumns } from "./groups.js";
 import { recordBrowser } from "./records.js";
 import { table } from "./table.js";
 
+/** @import { Page, Partition, Topic } from "./types.js" */
+/** @import { Column, Table } from "./table.js" */
+
+/** @satisfies {Record<string, Column<Topic>>} */
 export const topicColumns = {
   name: {
     title: "Topic",
@@ -40,6 +44,7 @@ export const topicColumns = {
   rate: { title: "Records/s", value: (topic) => topic.rate, number: true },
 };
 
+/** @param {Pick<Topic, "offline" | "under_replicated">} counts */
 export function health({ offline, under_replicated }) {
   if (offline) return badge(`${count(offline)} offline`, "bad");
   return under_replicated
@@ -47,7 +52,9 @@ export function health({ offline, under_replicated }) {
     : badge("In sync", "good");
 }
 
+/** @returns {Page} */
 export function topicsPage() {
+  /** @type {Table<Topic>} */
   const topics = table(Object.values(topicColumns), { empty: "No topics." });
   const filter = h("input", {
     type: "search",
@@ -59,6 +66,7 @@ export function topicsPage() {
 
   function update() {
     const wanted = filter.value.toLowerCase();
+    /** @param {Topic} topic */
     const listed = (topic) =>
       (internal.checked || !topic.internal) && topic.name.toLowerCase().includes(wanted);
     topics.show(cluster.topics.filter(listed));
@@ -72,9 +80,14 @@ export function topicsPage() {
   return { parts: [heading("Topics", actions), div("card", topics.element)], update };
 }
 
+/**
+ * @param {string} name
+ * @returns {Page}
+ */
 export function topicPage(name) {
   const [summary, plot, settings] = [div("figures"), div(""), h("dl")];
   const browser = recordBrowser(name);
+  /** @type {Table<Partition>} */
   const partitions = table(
     [
       { title: "Partition", value: (p) => p.partition },
@@ -143,7 +156,9 @@ export function topicPage(name) {
   };
 }
 
+/** @param {Partition} partition */
 function replicas(partition) {
+  /** @param {number} id */
   const chip = (id) => {
     const inSync = partition.isr.includes(id);
     return Object.assign(badge(String(id), inSync ? "plain" : "plain bad"), {
@@ -153,8 +168,10 @@ function replicas(partition) {
   return partition.replicas.map(chip);
 }
 
+/** @param {Record<string, HTMLElement>} panels */
 function tabs(panels) {
   const body = div("");
+  /** @param {string} chosen */
   const choose = (chosen) => {
     for (const tab of buttons) tab.ariaSelected = String(tab.textContent === chosen);
     body.replaceChildren(panels[chosen]);
