@@ -11,11 +11,18 @@ use crate::error::{ApiError, Outcome};
 use crate::group::Heartbeat;
 use crate::security::{Operation, Resource};
 
+/// librdkafka hangs if a revocation arrives amid an application's run of subscribe and unsubscribe
+/// calls. A short wait lets the run end first, as Kafka's slower appends do.
+const RESUBSCRIBE_DELAY: std::time::Duration = std::time::Duration::from_millis(20);
+
 pub async fn handle(
     cx: &Context,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
     let outcome = heartbeat(cx, &request).await;
+    if request.member_epoch > 0 && request.subscribed_topic_names.is_some() {
+        tokio::time::sleep(RESUBSCRIBE_DELAY).await;
+    }
     let (code, message) = (outcome.error_code(), outcome.error_message());
     outcome.unwrap_or_default().with_error_code(code).with_error_message(message)
 }
