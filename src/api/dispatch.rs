@@ -168,15 +168,23 @@ impl Route {
 }
 
 /// Serves a request that another broker makes for one of its users, with that user's rights.
+///
+/// Kafka's Envelope asks only for ClusterAction, but is served on controller listeners alone.
+/// Clients can reach this one, so the sender must be a user who gains nothing by another's name.
 fn on_behalf(cx: Context, mut frame: Bytes) -> Pending {
     Box::pin(async move {
-        let Session { listener, local, .. } = &*cx.session;
+        let Session { listener, local, login, .. } = &*cx.session;
         if cx.node.config.get().inter_broker_listener().is_none_or(|l| l.name != listener.name) {
             return Err(io::Error::other(
                 "only the inter-broker listener takes forwarded requests",
             ));
         }
-        cx.authorize(Operation::ClusterAction, Resource::Cluster).map_err(io::Error::other)?;
+        let sender = login.principal();
+        if !cx.node.security.is_unrestricted(sender) {
+            let cause = format!("{sender:?} is not in super.users, so it cannot act for others");
+            tracing::info!(peer = %cx.session.peer, "Denied: {cause}");
+            return Err(io::Error::other(cause));
+        }
         let Envelope { user, peer } = Envelope::open(&mut frame)?;
         let login = Login::settled(Principal::user(&user));
         let session = Arc::new(Session::new(listener.clone(), *local, peer, login));

@@ -91,8 +91,12 @@ impl Security {
     /// Whether this user's rights are known. A node that has not caught up may hold old ACLs or
     /// none, so it can be sure only of super users.
     pub fn knows_rights_of(&self, principal: &Principal) -> bool {
-        self.caught_up.load(Ordering::Acquire)
-            || self.authorizer.as_ref().is_none_or(|authorizer| authorizer.is_super_user(principal))
+        self.caught_up.load(Ordering::Acquire) || self.is_unrestricted(principal)
+    }
+
+    /// Whether this user may do anything, whatever the ACLs say.
+    pub fn is_unrestricted(&self, principal: &Principal) -> bool {
+        self.authorizer.as_ref().is_none_or(|authorizer| authorizer.is_super_user(principal))
     }
 
     pub fn quotas(&self) -> &Quotas {

@@ -66,8 +66,8 @@ fn acls_apply_on_every_node_that_a_page_draws_on() {
 }
 
 #[test]
-fn only_a_broker_may_act_for_another_user() {
-    let cluster = with_acls().start().unwrap();
+fn only_a_super_user_may_act_for_another_user() {
+    let cluster = with_acls().set("allow.everyone.if.no.acl.found", "true").start().unwrap();
     let answers = |user| {
         let mut client = Client::logged_in(cluster.address(1), user);
         let request = client.frame(&kafka_protocol::messages::ApiVersionsRequest::default(), 0);
@@ -77,5 +77,10 @@ fn only_a_broker_may_act_for_another_user() {
         client.send_bytes(&[&(envelope.len() as u32).to_be_bytes(), &envelope[..]].concat());
         !client.is_closed()
     };
-    assert_eq!((answers("admin"), answers("ann")), (true, false));
+    assert_eq!((answers("admin"), answers("ann")), (true, false), "while no ACL names the cluster");
+    for operation in [CLUSTER_ACTION, ALL] {
+        let grant = acl(ALLOW, operation, CLUSTER, "kafka-cluster");
+        Client::logged_in(cluster.address(1), "admin").set_acls([grant]);
+        assert!(!answers("ann"), "with operation {operation} on the cluster");
+    }
 }
