@@ -19,6 +19,7 @@ mod http;
 mod import;
 mod log;
 mod metadata;
+mod pattern;
 mod record;
 mod replica;
 mod security;

@@ -11,6 +11,7 @@ use regex::Regex;
 
 use crate::api::Context;
 use crate::error::ErrorCode;
+use crate::pattern;
 use crate::security::{Operation, Resource};
 use crate::txn::{State, Transaction};
 
@@ -86,7 +87,5 @@ impl Filter {
 }
 
 fn whole_match(pattern: &str) -> Result<Regex, ErrorCode> {
-    // Alone first: inside the group, a pattern such as `a)(b` would pass.
-    let regex = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-    regex.map_err(|_| ErrorCode::InvalidRegularExpression)
+    pattern::whole(pattern, Regex::new).map_err(|_| ErrorCode::InvalidRegularExpression)
 }

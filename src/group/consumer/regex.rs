@@ -9,6 +9,7 @@ use super::ConsumerGroup;
 use crate::error::{ApiError, ErrorCode};
 use crate::group::records::{ConsumerChange, Resolution};
 use crate::group::turn::{Turn, keep};
+use crate::pattern;
 
 /// Bounds the memory of a compiled expression, and with it the time that a match takes.
 const MAX_COMPILED_BYTES: usize = 1 << 20;
@@ -66,8 +67,7 @@ pub fn compile(pattern: &str) -> Result<Regex, ApiError> {
         builder.size_limit(MAX_COMPILED_BYTES);
         builder.unicode(false).build().or_else(|_| builder.unicode(true).build())
     };
-    // On its own first: `a)(b` would be valid inside the anchors' group.
-    build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| {
+    pattern::whole(pattern, build).map_err(|error| {
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
         let pattern = &pattern[..pattern.floor_char_boundary(1024)];

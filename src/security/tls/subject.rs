@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use regex::{Captures, Regex};
 
 use super::der::{self, Der, Element};
+use crate::pattern;
 
 /// Parts of a certificate, still encoded.
 pub struct Certificate<'a> {
@@ -129,7 +130,7 @@ impl MappingRules {
                     Some('U') => str::to_uppercase,
                     _ => str::to_owned,
                 };
-                let pattern = Regex::new(&format!("^(?:{pattern})$"))
+                let pattern = pattern::whole(pattern, Regex::new)
                     .with_context(|| format!("{pattern:?} is not a supported pattern"))?;
                 rules.push(Rule::Rewrite { pattern, replacement: replacement.into(), case });
                 // Kafka ignores whatever follows the flag.
