@@ -56,7 +56,7 @@ fn hand_over(first: Settings, second: Settings) {
     (0..4).for_each(|partition| _ = client.produce("t", partition, Batch::of(&["new"])));
     assert!(receive(&second, 4).iter().all(|record| record.payload() == Some(b"new")));
     second.commit_consumer_state(CommitMode::Sync).unwrap();
-    assert_eq!(committed(&mut client, "g"), Ok(2));
+    assert_eq!(client.committed("g", "t", 0), Ok(2));
 }
 
 #[test]

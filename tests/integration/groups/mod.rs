@@ -10,7 +10,6 @@ use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 use klamm::Cluster;
 
@@ -62,17 +61,3 @@ fn commit(client: &mut Client, group: &str, offset: i64) {
 }
 
 /// The stable offset of partition 0 of "t".
-fn committed(client: &mut Client, group: &str) -> Result<i64, ResponseError> {
-    let topic = OffsetFetchRequestTopic::default()
-        .with_name(topic_name("t"))
-        .with_partition_indexes(vec![0]);
-    let request = OffsetFetchRequest::default()
-        .with_group_id(group_id(group))
-        .with_topics(Some(vec![topic]))
-        .with_require_stable(true);
-    let response = client.call(&request, 7);
-    let checked = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);
-    checked(response.error_code)?;
-    let partition = &response.topics[0].partitions[0];
-    checked(partition.error_code).map(|()| partition.committed_offset)
-}

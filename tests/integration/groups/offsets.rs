@@ -94,7 +94,7 @@ fn each_partition_of_a_commit_has_its_own_answer() {
     assert_eq!(errors(&stranger, 9)[0], Some(GroupIdNotFound));
     assert_eq!(errors(&request, 10), [Some(UnknownTopicId); 4]);
     assert_eq!(errors(&request, 9), [None, Some(OffsetMetadataTooLarge), unknown, unknown]);
-    assert_eq!(committed(&mut client, "g"), Ok(5));
+    assert_eq!(client.committed("g", "t", 0), Ok(5));
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn pipelined_commits_apply_in_order_and_survive_a_crash() {
     cluster.restart(1).unwrap();
     // Whatever it says while it loads, it must not be "no offset".
     let mut client = Client::connect(cluster.address(1));
-    assert_eq!(wait_for("the offsets to load", || committed(&mut client, "g").ok()), 200);
+    assert_eq!(wait_for("the offsets to load", || client.committed("g", "t", 0).ok()), 200);
 }
 
 #[test]
@@ -121,14 +121,14 @@ fn offsets_move_with_their_coordinator() {
     let mut client = Client::connect(cluster.address(1));
     client.create_topic("t", 1);
     let mut coordinator = client.coordinator(0, "g");
-    wait_until("the coordinator to load", || committed(&mut coordinator, "g").is_ok());
+    wait_until("the coordinator to load", || coordinator.committed("g", "t", 0).is_ok());
     commit(&mut coordinator, "g", 7);
 
     let first = client.call(&FindCoordinatorRequest::default().with_key(text("g")), 3).node_id.0;
     let mut other = Client::connect(cluster.address(first % 3 + 1));
-    assert_eq!(committed(&mut other, "g"), Err(NotCoordinator));
+    assert_eq!(other.committed("g", "t", 0), Err(NotCoordinator));
     cluster.kill(first);
-    assert_eq!(wait_for("a failover", || committed(&mut other.coordinator(0, "g"), "g").ok()), 7);
+    assert_eq!(wait_for("a failover", || other.coordinator(0, "g").committed("g", "t", 0).ok()), 7);
 }
 
 #[test]
@@ -157,13 +157,13 @@ fn deletions_outlast_a_crash() {
     cluster.restart(1).unwrap();
     let mut client = Client::connect(cluster.address(1));
     for (group, offset) in [("kept", 5), ("deleted", -1), ("trimmed", -1)] {
-        assert_eq!(wait_for("the offsets to load", || committed(&mut client, group).ok()), offset);
+        assert_eq!(wait_for("the offsets to load", || client.committed(group, "t", 0).ok()), offset);
     }
 
     let delete = DeleteTopicsRequest::default().with_topic_names(vec![topic_name("t")]);
     assert_eq!(client.call(&delete.with_timeout_ms(30_000), 5).responses[0].error_code, 0);
     client.create_topic("t", 1);
-    assert_eq!(committed(&mut client, "kept"), Ok(-1));
+    assert_eq!(client.committed("kept", "t", 0), Ok(-1));
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn a_transactional_offset_is_unstable_until_its_transaction_ends() {
             0,
             "v{version}"
         );
-        assert_eq!(committed(&mut client, "g"), Err(UnstableOffsetCommit));
+        assert_eq!(client.committed("g", "t", 0), Err(UnstableOffsetCommit));
         assert_eq!(fetch(&mut client, 7, topic_id, Some(vec![0]))[0].1, stable);
 
         let commits = version % 3 != 1;
@@ -219,7 +219,7 @@ fn a_transactional_offset_is_unstable_until_its_transaction_ends() {
         if commits {
             stable = version.into();
         }
-        assert_eq!(wait_for("the marker", || committed(&mut client, "g").ok()), stable);
+        assert_eq!(wait_for("the marker", || client.committed("g", "t", 0).ok()), stable);
     }
 }
 

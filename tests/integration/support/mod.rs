@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use batch::{Batch, Record, decode_records};
 pub use client::{Client, versions};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{GroupId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
@@ -35,6 +36,10 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
+}
+
+pub fn outcome(error_code: i16) -> Result<(), ResponseError> {
+    ResponseError::try_from_code(error_code).map_or(Ok(()), Err)
 }
 
 pub fn text(text: &str) -> StrBytes {

@@ -1,6 +1,8 @@
 //! The requests that most tests need on their way to the one they are about.
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -14,7 +16,7 @@ use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::*;
 use uuid::Uuid;
 
-use super::{Client, PATIENCE, Record, decode_records, text, topic_name, wait_for};
+use super::{Client, PATIENCE, Record, decode_records, group_id, outcome, text, topic_name, wait_for};
 
 const TIMEOUT_MS: i32 = PATIENCE.as_millis() as i32 / 2;
 
@@ -103,6 +105,22 @@ impl Client {
             let found = Some(self.call(&request, 3)).filter(|found| found.error_code == 0)?;
             Client::try_connect(format!("{}:{}", found.host, found.port)).ok()
         })
+    }
+
+    /// A group's offset, once no open transaction can change it. -1 if it has none.
+    #[track_caller]
+    pub fn committed(&mut self, group: &str, topic: &str, partition: i32) -> Result<i64, ResponseError> {
+        let topic = OffsetFetchRequestTopic::default()
+            .with_name(topic_name(topic))
+            .with_partition_indexes(vec![partition]);
+        let request = OffsetFetchRequest::default()
+            .with_group_id(group_id(group))
+            .with_topics(Some(vec![topic]))
+            .with_require_stable(true);
+        let response = self.call(&request, 7);
+        outcome(response.error_code)?;
+        let fetched = &response.topics[0].partitions[0];
+        outcome(fetched.error_code).map(|()| fetched.committed_offset)
     }
 
     /// An `acks=all` request with one batch, for versions that name topics (up to 12).

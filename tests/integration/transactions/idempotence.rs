@@ -6,9 +6,8 @@ use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::InitProducerIdRequest;
 use klamm::Cluster;
 
-use super::producer::outcome;
 use super::start;
-use crate::support::{Batch, Client, versions, wait_for};
+use crate::support::{outcome, Batch, Client, versions, wait_for};
 
 fn new_producer(client: &mut Client, version: i16) -> i64 {
     let request = InitProducerIdRequest::default().with_transactional_id(None);

@@ -10,7 +10,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::*;
 
-use crate::support::{Batch, Client, group_id, text, topic_name, wait_for, wait_until};
+use crate::support::{outcome, Batch, Client, group_id, text, topic_name, wait_for, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -30,10 +30,6 @@ pub struct Producer {
     protocol: Protocol,
     sequences: BTreeMap<i32, i32>,
     bootstrap: String,
-}
-
-pub fn outcome(error_code: i16) -> Result<(), ResponseError> {
-    ResponseError::try_from_code(error_code).map_or(Ok(()), Err)
 }
 
 /// Repeats `attempt` while it fails in a way that clients retry.

@@ -1,24 +1,11 @@
 //! The rules of transactions on one broker.
 
 use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 
-use super::producer::{PROTOCOLS, Producer, Protocol, outcome};
+use super::producer::{PROTOCOLS, Producer, Protocol};
 use super::{fetch_committed, offsets, settled, start};
-use crate::support::{Client, group_id, text, topic_name, versions, wait_for, wait_until};
-
-fn stable_offset(client: &mut Client, group: &str) -> Result<i64, ResponseError> {
-    let topic = OffsetFetchRequestTopic::default()
-        .with_name(topic_name("t"))
-        .with_partition_indexes(vec![0]);
-    let request = OffsetFetchRequest::default()
-        .with_group_id(group_id(group))
-        .with_topics(Some(vec![topic]))
-        .with_require_stable(true);
-    let fetched = client.call(&request, 7).topics.remove(0).partitions.remove(0);
-    outcome(fetched.error_code).map(|()| fetched.committed_offset)
-}
+use crate::support::{outcome, Client, group_id, text, topic_name, versions, wait_for, wait_until};
 
 #[test]
 fn each_partition_gets_the_outcome_and_only_the_second_protocol_bumps_the_epoch() {
@@ -190,12 +177,12 @@ fn offsets_are_unstable_until_their_transaction_ends() {
     for (protocol, group) in PROTOCOLS.into_iter().zip(["g1", "g2"]) {
         let mut producer = Producer::start(cluster.address(1), "p", protocol);
         producer.send_offset(group, 7).unwrap();
-        assert_eq!(stable_offset(&mut client, group), Err(UnstableOffsetCommit));
+        assert_eq!(client.committed(group, "t", 0), Err(UnstableOffsetCommit));
         producer.commit().unwrap();
-        assert_eq!(wait_for("the commit", || stable_offset(&mut client, group).ok()), 7);
+        assert_eq!(wait_for("the commit", || client.committed(group, "t", 0).ok()), 7);
         producer.send_offset(group, 9).unwrap();
         producer.abort().unwrap();
-        assert_eq!(wait_for("the abort", || stable_offset(&mut client, group).ok()), 7);
+        assert_eq!(wait_for("the abort", || client.committed(group, "t", 0).ok()), 7);
     }
 }
 
@@ -209,7 +196,7 @@ fn a_transaction_that_times_out_is_aborted_and_its_producer_can_go_on() {
     producer.send(0, "a").unwrap();
     producer.send_offset("g", 7).unwrap();
     assert_eq!(settled(&mut client, 0, 2), ["a", "abort 2"]);
-    assert_eq!(wait_for("the abort", || stable_offset(&mut client, "g").ok()), -1);
+    assert_eq!(wait_for("the abort", || client.committed("g", "t", 0).ok()), -1);
     assert_eq!(producer.commit(), Err(ProducerFenced));
     producer.timeout_ms = 600_000;
     producer.init().unwrap();
