@@ -59,5 +59,3 @@ fn commit(client: &mut Client, group: &str, offset: i64) {
     let response = client.call(&commit_request(group, offset), 8);
     assert_eq!(response.topics[0].partitions[0].error_code, 0);
 }
-
-/// The stable offset of partition 0 of "t".

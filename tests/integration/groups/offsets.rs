@@ -1,6 +1,7 @@
 use kafka_protocol::messages::offset_delete_request::{
     OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
 };
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics,
 };
@@ -157,7 +158,10 @@ fn deletions_outlast_a_crash() {
     cluster.restart(1).unwrap();
     let mut client = Client::connect(cluster.address(1));
     for (group, offset) in [("kept", 5), ("deleted", -1), ("trimmed", -1)] {
-        assert_eq!(wait_for("the offsets to load", || client.committed(group, "t", 0).ok()), offset);
+        assert_eq!(
+            wait_for("the offsets to load", || client.committed(group, "t", 0).ok()),
+            offset
+        );
     }
 
     let delete = DeleteTopicsRequest::default().with_topic_names(vec![topic_name("t")]);

@@ -9,7 +9,7 @@ use kafka_protocol::messages::*;
 
 use super::producer::{Producer, Protocol};
 use super::{fetch_committed, settled, start};
-use crate::support::{outcome, Client, now_ms, text, topic_name, versions};
+use crate::support::{Client, now_ms, outcome, text, topic_name, versions};
 
 fn abort_marker(producer: &Producer, coordinator_epoch: i32) -> WritableTxnMarker {
     let topic = WritableTxnMarkerTopic::default()

@@ -7,7 +7,7 @@ use kafka_protocol::messages::InitProducerIdRequest;
 use klamm::Cluster;
 
 use super::start;
-use crate::support::{outcome, Batch, Client, versions, wait_for};
+use crate::support::{Batch, Client, outcome, versions, wait_for};
 
 fn new_producer(client: &mut Client, version: i16) -> i64 {
     let request = InitProducerIdRequest::default().with_transactional_id(None);

@@ -10,7 +10,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::*;
 
-use crate::support::{outcome, Batch, Client, group_id, text, topic_name, wait_for, wait_until};
+use crate::support::{Batch, Client, group_id, outcome, text, topic_name, wait_for, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {

@@ -1,11 +1,11 @@
 //! The rules of transactions on one broker.
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
 
 use super::producer::{PROTOCOLS, Producer, Protocol};
 use super::{fetch_committed, offsets, settled, start};
-use crate::support::{outcome, Client, group_id, text, topic_name, versions, wait_for, wait_until};
+use crate::support::{Client, outcome, text, topic_name, versions, wait_for, wait_until};
 
 #[test]
 fn each_partition_gets_the_outcome_and_only_the_second_protocol_bumps_the_epoch() {
