@@ -57,8 +57,14 @@ impl Import {
             plan.losses.is_empty() || self.accept_losses,
             "nothing was written, because of what would be lost; add the missing directories, or pass --accept-losses"
         );
+        let shortfall = destination.shortfall(&plan)?;
+        ensure!(
+            shortfall == 0,
+            "nothing was written: the disk of {dir:?} needs {} more room",
+            mebibytes(shortfall)
+        );
         if self.dry_run {
-            return Ok(());
+            return say(format!("The import into {dir:?} can go ahead. Nothing was written."));
         }
         destination.write(&source, &plan, &mut meter("Copying")).await?;
         if plan.acls > 0 {
@@ -69,8 +75,22 @@ impl Import {
         } else {
             format!(" --override node.id={}", self.node_id)
         };
-        say(format!("Imported. Start it with: klamm serve --data-dir {}{node}", dir.display()))
+        say(format!("Imported. Start it with: klamm serve --data-dir {}{node}", dir.display()))?;
+        explain_regrowth(&plan)
     }
+}
+
+/// Kafka's replication factors are stored nowhere after this, so they are handed to the operator.
+fn explain_regrowth(plan: &Plan) -> Result<()> {
+    if plan.replicated.is_empty() {
+        return Ok(());
+    }
+    say("Every partition now has one replica. Once the other nodes have joined, run:".to_owned())?;
+    for (factor, topics) in &plan.replicated {
+        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+        say(format!("  klamm topic alter -r {factor} -- {}", topics.join(" ")))?;
+    }
+    say("  klamm cluster balance".to_owned())
 }
 
 fn say(line: String) -> Result<()> {

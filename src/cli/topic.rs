@@ -41,11 +41,12 @@ enum Command {
         #[arg(short, long)]
         all: bool,
     },
-    /// Change a topic's settings, partition count or replication factor
+    /// Change the settings, partition count or replication factor of topics
     #[command(group = ArgGroup::new("change").required(true).multiple(true)
         .args(["partitions", "replication_factor", "configs", "unset"]))]
     Alter {
-        topic: String,
+        #[arg(required = true, value_name = "TOPIC")]
+        topics: Vec<String>,
         #[command(flatten)]
         shape: Shape,
         /// A setting to return to its default. May be repeated
@@ -79,10 +80,14 @@ impl Topic {
             Command::Create { topics, shape } => create(client, format, &topics, &shape).await,
             Command::List { all } => list(client, format, all).await,
             Command::Describe { topic, all } => describe(client, format, topic, all).await,
-            Command::Alter { topic, shape, unset } => {
-                let altered = alter(client, &topic, &shape, &unset).await;
-                altered.with_context(|| format!("cannot alter {topic:?}"))?;
-                format.print(&json!({ "topic": topic }), || format!("Altered {topic}"))
+            Command::Alter { topics, shape, unset } => {
+                client.layout(&topics).await?;
+                for topic in topics {
+                    let altered = alter(client, &topic, &shape, &unset).await;
+                    altered.with_context(|| format!("cannot alter {topic:?}"))?;
+                    format.print(&json!({ "topic": topic }), || format!("Altered {topic}"))?;
+                }
+                Ok(())
             }
             Command::Delete { topics } => {
                 for topic in topics {
@@ -161,7 +166,6 @@ async fn describe(client: &Client, format: Format, topic: String, all: bool) -> 
 }
 
 async fn alter(client: &Client, topic: &str, shape: &Shape, unset: &[String]) -> Result<()> {
-    client.layout(&[topic.to_owned()]).await?;
     let set = shape.configs.iter().map(|(key, value)| (key.as_str(), Some(value.as_str())));
     let changes: Vec<_> = set.chain(unset.iter().map(|key| (key.as_str(), None))).collect();
     if !changes.is_empty() {

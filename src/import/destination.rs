@@ -16,7 +16,9 @@ use super::segment::Segment;
 use super::source::{Source, list};
 use crate::config::{Config, LiveConfig, Properties};
 use crate::host::{Host, Mode};
-use crate::log::{DataDirs, IDENTITY, LogStore, PARTITION_METADATA, encode_id, partition_metadata};
+use crate::log::{
+    DataDirs, IDENTITY, LogStore, PARTITION_METADATA, encode_id, partition_metadata, refuse_foreign,
+};
 use crate::metadata::{self, Broker, Member, Record};
 
 const MARKER: &str = ".importing";
@@ -48,11 +50,10 @@ impl Destination {
         Ok(Self { host: Host::system(), path: path.to_owned(), config })
     }
 
-    /// Refuses a directory that is in other use. Changes nothing.
+    /// Refuses a directory that is in other use or cannot be written. Changes nothing.
     pub fn inspect(&self, source: &Source) -> Result<Found> {
         let path = &self.path;
-        let absolute = std::path::absolute(path)?;
-        let real = absolute.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
+        let real = self.nearest_existing()?;
         for dir in &source.dirs {
             ensure!(
                 !real.starts_with(dir.path.canonicalize()?),
@@ -60,17 +61,49 @@ impl Destination {
                 dir.path
             );
         }
+        ensure!(real.is_dir(), "{real:?} is not a directory; choose another with --data-dir");
+        if path.exists() {
+            refuse_foreign(self.host.disk(), path)?;
+        }
         let identity = fs::read_to_string(path.join(IDENTITY)).unwrap_or_default();
-        let cluster_id = identity.lines().find_map(|line| line.strip_prefix("cluster.id="));
+        let stored = |key| identity.lines().find_map(|line| line.strip_prefix(key));
+        let cluster_id = stored("cluster.id=");
         let ours = cluster_id.is_some_and(|id| id.starts_with(&format!("{}.", source.cluster_id)));
         let founded = metadata::exists_in(&self.host, path);
         if ours && founded {
             Ok(Found::Imported)
         } else if !founded && (cluster_id.is_none() || (ours && path.join(MARKER).exists())) {
+            if let Some(id) = stored("node.id=").filter(|id| *id != self.config.node_id.to_string())
+            {
+                bail!(
+                    "{path:?} belongs to node {id}; pass --node-id {id}, or choose an empty directory"
+                );
+            }
+            // The file has no name, so it leaves no trace.
+            tempfile::tempfile_in(&real).with_context(|| {
+                format!("cannot write in {real:?}; check its owner and permissions")
+            })?;
             Ok(Found::Room)
         } else {
             bail!("{path:?} holds a Klamm node already; choose an empty directory with --data-dir")
         }
+    }
+
+    /// How many bytes the disk lacks for `plan`, counting what an interrupted import has copied.
+    pub fn shortfall(&self, plan: &Plan) -> Result<u64> {
+        let usable = self.host.disk().space(&self.nearest_existing()?)?.usable_bytes;
+        let copies = plan.logs.iter().flat_map(|log| {
+            log.segments.iter().map(|segment| self.path.join(&log.name).join(segment.name()))
+        });
+        let copied: u64 = copies.filter_map(|copy| Some(fs::metadata(copy).ok()?.len())).sum();
+        Ok(plan.bytes().saturating_sub(usable + copied))
+    }
+
+    /// The directory itself, or the one that it would be created under.
+    fn nearest_existing(&self) -> Result<PathBuf> {
+        let absolute = std::path::absolute(&self.path)?;
+        let found = absolute.ancestors().find_map(|dir| dir.canonicalize().ok());
+        found.with_context(|| format!("no part of {absolute:?} exists"))
     }
 
     pub async fn write(&self, source: &Source, plan: &Plan, progress: Progress<'_>) -> Result<()> {
@@ -122,9 +155,8 @@ impl Destination {
     fn copy_log(&self, log: &Log, advance: &mut impl FnMut(u64)) -> Result<()> {
         let (disk, dir) = (self.host.disk(), self.path.join(&log.name));
         disk.create_dir(&dir)?;
-        let name = |segment: &Segment| format!("{:020}.log", segment.base);
         let segments: BTreeMap<_, _> =
-            log.segments.iter().map(|segment| (name(segment), segment)).collect();
+            log.segments.iter().map(|segment| (segment.name(), segment)).collect();
         remove_all_but(&dir, |name| segments.contains_key(name))?;
         for (name, segment) in segments {
             self.copy_segment(segment, &dir.join(name), advance)

@@ -1,6 +1,6 @@
 //! What an import will write, and what it will leave behind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +12,9 @@ use super::replica::{self, Cut, Replica};
 use super::segment::Segment;
 use super::source::Source;
 use crate::coordinator::Reader;
-use crate::metadata::{Image, Nodes, OFFSETS_TOPIC, Partition, Record, Topic, check_topic_name};
+use crate::metadata::{
+    Image, Nodes, OFFSETS_TOPIC, Partition, Record, Topic, check_topic_name, is_internal_topic,
+};
 use crate::record::Batch;
 
 const SHARE_STATE_TOPIC: &str = "__share_group_state";
@@ -25,6 +27,8 @@ pub struct Plan {
     pub omissions: Vec<String>,
     pub image: Image,
     pub acls: usize,
+    /// The users' topics that had several replicas, by how many.
+    pub replicated: BTreeMap<usize, BTreeSet<String>>,
     pub(super) node_id: i32,
     pub(super) logs: Vec<Log>,
     /// The share and streams groups in the offsets topic.
@@ -73,6 +77,11 @@ impl Plan {
             progress(done.min(total), total);
         };
         for (id, topic, replicas) in topics {
+            // A partition that is being moved lists its old and its new replicas.
+            let factor = topic.partitions.values().map(|p| p.replicas.len()).min().unwrap_or(0);
+            if factor > 1 && !is_internal_topic(&topic.name) {
+                plan.replicated.entry(factor).or_default().insert(topic.name.clone());
+            }
             let mut partitions = Vec::new();
             for ((index, partition), replicas) in topic.partitions.iter().zip(replicas) {
                 let last_epoch = plan.add_log(&topic.name, *index, id, replicas, &mut advance)?;

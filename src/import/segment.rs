@@ -41,6 +41,10 @@ impl Segment {
         Ok(Self { path, base, len })
     }
 
+    pub fn name(&self) -> String {
+        format!("{:020}.log", self.base)
+    }
+
     /// Shows `visit` each batch, up to the first that is invalid or that it finds fault with.
     pub fn scan(
         &self,

@@ -117,7 +117,7 @@ pub(super) fn lock(disk: &dyn Disk, dir: &Path) -> Result<Lock> {
     })
 }
 
-pub(super) fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> Result<()> {
+pub fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> Result<()> {
     let entries =
         disk.list(dir).with_context(|| format!("cannot list the data directory {dir:?}"))?;
     let remedy = "choose an empty directory with --data-dir or log.dirs";

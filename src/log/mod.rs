@@ -41,7 +41,7 @@ mod volume;
 
 pub use append::{Appended, Origin};
 pub use check::check;
-pub use data_dirs::{DataDirs, IDENTITY, encode_id};
+pub use data_dirs::{DataDirs, IDENTITY, encode_id, refuse_foreign};
 pub use files::{PARTITION_METADATA, partition_metadata};
 pub use partition_log::{Log, Observer};
 pub use read::{AbortedTxn, Read, ReadRequest};

@@ -7,6 +7,7 @@ mod configs;
 mod fetch;
 mod groups;
 mod http;
+mod import;
 mod offsets;
 mod produce;
 mod protocol;
