@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
 use kafka_protocol::messages::{BrokerId, MetadataRequest};
@@ -46,6 +46,11 @@ pub struct Partition {
     pub isr: Vec<i32>,
 }
 
+/// Retriable by its code, but more often a slip of the finger than a topic on its way.
+#[derive(Debug, thiserror::Error)]
+#[error("the topic {0:?} does not exist")]
+pub(super) struct NoSuchTopic(String);
+
 impl Client {
     /// The brokers and these topics, which must exist.
     pub async fn layout(&self, topics: &[String]) -> Result<Layout> {
@@ -58,12 +63,21 @@ impl Client {
     }
 
     pub(super) async fn metadata(&self, topics: Option<&[String]>, create: bool) -> Result<Layout> {
+        self.metadata_from(&self.any_broker().await?, topics, create).await
+    }
+
+    pub(super) async fn metadata_from(
+        &self,
+        address: &str,
+        topics: Option<&[String]>,
+        create: bool,
+    ) -> Result<Layout> {
         let topic =
             |name: &String| MetadataRequestTopic::default().with_name(Some(text(name).into()));
         let request = MetadataRequest::default()
             .with_topics(topics.map(|topics| topics.iter().map(topic).collect()))
             .with_allow_auto_topic_creation(create);
-        let response = self.call_any(&request, 12).await?;
+        let response = self.call(address, &request, 12).await?;
         let layout = Layout {
             cluster_id: response.cluster_id.map(|id| id.to_string()),
             brokers: response.brokers.iter().map(read_broker).collect(),
@@ -86,9 +100,8 @@ fn read_broker(broker: &MetadataResponseBroker) -> (i32, Broker) {
 
 fn read_topic(topic: &MetadataResponseTopic) -> Result<(String, Topic)> {
     let name = topic.name.as_ref().map(|name| name.to_string()).unwrap_or_default();
-    // Retriable by its code, but more often a slip of the finger than a topic on its way.
     if topic.error_code == ErrorCode::UnknownTopicOrPartition.code() {
-        bail!("the topic {name:?} does not exist");
+        return Err(NoSuchTopic(name).into());
     }
     check(topic.error_code, None).with_context(|| format!("topic {name:?}"))?;
     let ids = |nodes: &[BrokerId]| nodes.iter().map(|node| node.0).collect();

@@ -178,12 +178,17 @@ impl Patience {
             ),
             _ => false,
         };
-        if !passing || Instant::now() >= self.deadline {
-            return Err(error);
+        if passing && self.pause().await { Ok(()) } else { Err(error) }
+    }
+
+    /// False once the time is up.
+    async fn pause(&mut self) -> bool {
+        if Instant::now() >= self.deadline {
+            return false;
         }
         sleep(self.pause).await;
         self.pause = (self.pause * 2).min(Duration::from_millis(250));
-        Ok(())
+        true
     }
 }
 

@@ -51,7 +51,7 @@ impl<'a> Producer<'a> {
         turn: u32,
     ) -> Result<Self> {
         let topic = [topic.to_owned()];
-        let layout = Self::find_topic(client, &topic).await?;
+        let layout = client.find_or_create(&topic).await?;
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         let id = client.retry(|| async {
             let response = client.call_any(&request, 4).await?;
@@ -74,20 +74,6 @@ impl<'a> Producer<'a> {
             turn,
             acknowledged: 0,
         })
-    }
-
-    /// Apache Kafka calls a topic unknown while it is being created.
-    async fn find_topic(client: &Client, topic: &[String]) -> Result<Layout> {
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            match client.retry(|| client.metadata(Some(topic), true)).await {
-                Err(error) if attempts < 5 && super::code_of(&error).is_none() => {
-                    tokio::time::sleep(std::time::Duration::from_millis(50 * attempts)).await;
-                }
-                outcome => return outcome,
-            }
-        }
     }
 
     /// How many records the brokers have acknowledged.

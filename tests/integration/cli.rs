@@ -98,6 +98,16 @@ fn failures_name_their_cause() {
 }
 
 #[test]
+fn producing_to_a_topic_that_will_not_be_created_fails_at_once() {
+    let shell =
+        Shell(Cluster::builder().set("auto.create.topics.enable", "false").start().unwrap());
+    let mut produce = command(&["produce", "t", "-b", &shell.0.address(1), "--timeout", "1h"]);
+    let mut producer = Running::start(&mut produce);
+    producer.after("\"t\" does not exist");
+    assert_eq!(producer.exit_status().code(), Some(1));
+}
+
+#[test]
 fn health_tells_a_broker_from_a_stopped_or_silent_one() {
     let mut shell = Shell::new(1);
     assert_eq!(shell.run("health"), "Healthy: 1 live broker\n");

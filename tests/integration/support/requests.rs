@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -11,12 +10,15 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionResponse;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::*;
 use uuid::Uuid;
 
-use super::{Client, PATIENCE, Record, decode_records, group_id, outcome, text, topic_name, wait_for};
+use super::{
+    Client, PATIENCE, Record, decode_records, group_id, outcome, text, topic_name, wait_for,
+};
 
 const TIMEOUT_MS: i32 = PATIENCE.as_millis() as i32 / 2;
 
@@ -109,7 +111,12 @@ impl Client {
 
     /// A group's offset, once no open transaction can change it. -1 if it has none.
     #[track_caller]
-    pub fn committed(&mut self, group: &str, topic: &str, partition: i32) -> Result<i64, ResponseError> {
+    pub fn committed(
+        &mut self,
+        group: &str,
+        topic: &str,
+        partition: i32,
+    ) -> Result<i64, ResponseError> {
         let topic = OffsetFetchRequestTopic::default()
             .with_name(topic_name(topic))
             .with_partition_indexes(vec![partition]);
