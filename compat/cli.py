@@ -11,12 +11,14 @@ from pathlib import Path
 
 import security
 from checks import (
+    command_line,
     connect,
     console,
     differential,
     exhaustion,
     faults,
     full_disk,
+    http_access,
     operations,
     package,
     soak,
@@ -34,7 +36,10 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "walkthrough-cluster": walkthrough.three_nodes,
     "tools": tools.check,
     "operations": operations.check,
+    "cli": command_line.check,
     "console": console.check,
+    "http-secured": http_access.secured,
+    "http-remote": http_access.remote,
     "differential": differential.check,
     "franz-go": suites.franz_go,
     "librdkafka-classic": suites.librdkafka_classic,

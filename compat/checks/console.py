@@ -36,9 +36,10 @@ class Console:
     def go(self, page: str) -> None:
         self.browser.open(f"{self.home}#/{page}")
 
-    def picture(self, name: str) -> None:
-        if folder := os.environ.get("KLAMM_SCREENSHOTS"):
-            self.browser.screenshot(Path(folder) / f"{name}.png")
+
+def picture(browser: Browser, name: str) -> None:
+    if folder := os.environ.get("KLAMM_SCREENSHOTS"):
+        browser.screenshot(Path(folder) / f"{name}.png")
 
 
 def check(run: Run) -> None:
@@ -73,18 +74,18 @@ def shows_live_traffic(console: Console) -> None:
         wait_until(lambda: browser.evaluate(plotted) >= points, "a plot of the throughput", 120)
         rate = browser.evaluate("document.querySelectorAll('.figure strong')[2].textContent")
         expect(rate not in ("0", "–"), f"the throughput reads {rate}")
-        console.picture("console")
+        picture(console.browser, "console")
         browser.click("orders")
         browser.click("customer")
         browser.wait_for('"total": ', "details[open]")
-        console.picture("records")
+        picture(console.browser, "records")
         browser.click("Live")
         browser.wait_for("customer", ".records")
         browser.wait_for("Following")
         console.go("groups/billing")
         browser.wait_for("Stable")
         browser.show_as(1360, 900, "dark")
-        console.picture("group-dark")
+        picture(console.browser, "group-dark")
         browser.show_as(1360, 900)
     finally:
         stop.set()
@@ -117,7 +118,7 @@ def creates_sends_and_browses(console: Console) -> None:
     browser.fill("dialog [name=name]", "not valid")
     browser.click("Create")
     browser.wait_for("not valid", "dialog .notice")
-    console.picture("create")
+    picture(console.browser, "create")
     browser.fill("dialog [name=name]", "notes")
     browser.fill("dialog [name=partitions]", "1")
     browser.click("Create")
@@ -162,7 +163,7 @@ def resets_a_group(console: Console) -> None:
     browser.fill("dialog [name=to]", "end")
     browser.click("Preview")
     browser.wait_for("Reset 3 partitions", "dialog")
-    console.picture("reset")
+    picture(console.browser, "reset")
     expect(lag() > 0, "the preview moved the group")
     browser.click("Reset 3 partitions")
     wait_until(lambda: lag() == 0, "the reset")
@@ -180,6 +181,7 @@ def stays_quick(console: Console) -> None:
     browser.wait_for("26–50 of 10,000")
     elements = browser.evaluate("document.querySelectorAll('*').length")
     expect(elements < 1000, f"the page has {elements} elements")
+    picture(browser, "wide")
     console.klamm("topic", "delete", "wide")
 
 
@@ -191,4 +193,4 @@ def shows_a_lost_node(console: Console) -> None:
     console.browser.wait_for("12 under-replicated")
     console.browser.click("Partitions")
     console.browser.wait_for("2 of 3", "table")
-    console.picture("lost-node")
+    picture(console.browser, "lost-node")

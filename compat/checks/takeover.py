@@ -1,6 +1,7 @@
 """`klamm import` on directories that Kafka wrote: clients find in Klamm what they left in Kafka."""
 
 import hashlib
+import re
 import shutil
 import time
 from pathlib import Path
@@ -59,7 +60,9 @@ def _check(run: Run, size: int) -> None:
     run.case(a_retry_is_recognised_and_ids_stay_fresh, past, klamm)
     run.case(an_open_transaction_can_commit, past, tools)
     run.case(users_log_in_under_their_acls, klamm)
-    run.case(another_node_joins_the_quorum_and_the_internal_topics, klamm)
+    run.case(two_nodes_join_the_quorum_and_the_internal_topics, klamm)
+    if size > 1:
+        run.case(the_printed_commands_bring_the_replicas_back, past, tools)
     run.case(a_second_import_changes_nothing, past, klamm)
     run.case(kafka_starts_again, past)
 
@@ -70,7 +73,7 @@ class Past:
     def __init__(self, kafka: Cluster) -> None:
         self.kafka, self.run, self.fingerprint = kafka, kafka.run, ""
         self.sources = [folder for node in kafka.nodes for folder in node.log_dirs]
-        self.data_dir = self.run.path("klamm-data")
+        self.data_dir, self.report = self.run.path("klamm-data"), ""
         tools = ResidentTools(kafka)
         kafka.create_topic("reborn", 2)
         tools.produce("reborn", ["from the deleted topic"])
@@ -123,8 +126,18 @@ class Imported(Cluster):
         past.spawn_import().finish()
         super().__init__(past.run, 1, _AUTHORIZER, target="klamm")
 
+    def grow(self, size: int) -> None:
+        self.stop()
+        self.nodes += [self._node(node_id) for node_id in range(2, size + 1)]
+        self.bootstrap = ",".join(node.address for node in self.nodes)
+        voters = ",".join(f"{node.id}@{node.controller_address}" for node in self.nodes)
+        self._quorum = {"controller.quorum.voters": voters}
+        for node in self.nodes:
+            self._configure(node, controller=True)
+        self.start(*self.nodes)
+
     def _configure(self, node: Node, controller: bool) -> None:
-        super()._configure(node, controller=True)
+        super()._configure(node, controller)
         if node.id != 1:
             return
         listeners = f"PLAINTEXT://{node.address},CONTROLLER://{node.controller_address}"
@@ -173,6 +186,7 @@ def an_interrupted_import_is_finished_by_the_next(past: Past) -> None:
         matches(_refusal(past.run.spawn("serve", install.klamm(), "serve", *options)), "run it again")
         process = past.spawn_import()
         matches(process.finish(), "^Imported")
+    past.report = process.output()
     matches(process.errors(), "^Checking: 100%", "^Copying: 100%")
 
 
@@ -219,11 +233,27 @@ def users_log_in_under_their_acls(klamm: Imported) -> None:
     matches(listed, '^ 1 topics:\n  topic "reborn"')
 
 
-def another_node_joins_the_quorum_and_the_internal_topics(klamm: Cluster) -> None:
-    joined = klamm.add_broker()
-    klamm.wait_in_sync("__consumer_offsets")
-    equal(sorted(klamm.partitions("__consumer_offsets", via=joined)[0]["IsrNodes"]), [1, 2], "ISR")
-    eventually(lambda: matches(Tools(klamm)("metadata-quorum describe --replication"), r"^2\s.*Follower"))
+def two_nodes_join_the_quorum_and_the_internal_topics(klamm: Imported) -> None:
+    """As `docs/cluster.md` has it: list the three, restart the first, and start the others empty."""
+    klamm.grow(3)
+    eventually(lambda: equal(sorted(klamm.partitions("__consumer_offsets")[0]["IsrNodes"]), [1, 2, 3], "ISR"))
+    followers = (r"^2\s.*Follower", r"^3\s.*Follower")
+    eventually(lambda: matches(Tools(klamm)("metadata-quorum describe --replication"), *followers))
+
+
+def the_printed_commands_bring_the_replicas_back(past: Past, tools: Tools) -> None:
+    klamm, before = tools.cluster, _records(tools)
+    commands = re.findall(r"^  klamm (.*)", past.report, re.MULTILINE)
+    equal(commands, ["topic alter -r 3 -- once orders payments reborn", "cluster balance"])
+    for command in commands:
+        brokers = {"KLAMM_BROKERS": klamm.bootstrap}
+        klamm.run.spawn("klamm", install.klamm(), *command.split(), env=brokers).finish()
+    for topic in klamm.running()[0].call("Metadata", 12, Topics=None)["Topics"]:
+        klamm.wait_in_sync(topic["Name"])
+        equal({len(p["ReplicaNodes"]) for p in topic["Partitions"]}, {3}, f"replicas of {topic['Name']}")
+    klamm.node(1).kill()
+    eventually(lambda: equal(_records(tools), before, "records without the node that was imported into"))
+    matches(tools("consumer-groups --describe --group readers"), r"^readers\s+reborn\s+0\s+10\s")
 
 
 def a_second_import_changes_nothing(past: Past, klamm: Cluster) -> None:

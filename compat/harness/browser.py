@@ -27,19 +27,39 @@ _FLAGS = [
     "--hide-scrollbars",
 ]
 
+# Nobody is there to pick a client certificate.
+_PREFERENCES = {
+    "profile.content_settings.exceptions.auto_select_certificate": {
+        "https://*,*": {"setting": {"filters": [{}]}}
+    }
+}
+
+
+def home_with_certificates(run: Run, authority: Path, identity: Path, password: str) -> Path:
+    """A home folder in which Chromium trusts `authority`, and has the key of a PKCS #12 file."""
+    install.debian("libnss3-tools")
+    home = run.path("home")
+    (home / ".pki" / "nssdb").mkdir(parents=True)
+    store = ["-d", f"sql:{home}/.pki/nssdb"]
+    run.spawn("certutil", "certutil", *store, "-N", "--empty-password").finish()
+    run.spawn("certutil", "certutil", *store, "-A", "-n", "root", "-t", "C,,", "-i", authority).finish()
+    run.spawn("pk12util", "pk12util", *store, "-i", identity, "-W", password).finish()
+    return home
+
 
 class Browser:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, home: Path | None = None) -> None:
+        """`home` is from `home_with_certificates`."""
         if not (shutil.which("chromium") and shutil.which("chromedriver")):
             install.debian("chromium", "chromium-driver")
         port = free_port()
-        run.spawn("chromedriver", "chromedriver", f"--port={port}")
+        run.spawn("chromedriver", "chromedriver", f"--port={port}", env={"HOME": str(home)} if home else {})
         self._url = f"http://{LOOPBACK}:{port}/session"
         self._direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         # Chromium refuses to sandbox itself as root.
         flags = [*_FLAGS, f"--user-data-dir={run.path('profile')}", *["--no-sandbox"] * (os.geteuid() == 0)]
         wanted = {
-            "goog:chromeOptions": {"binary": shutil.which("chromium"), "args": flags},
+            "goog:chromeOptions": {"binary": shutil.which("chromium"), "args": flags, "prefs": _PREFERENCES},
             "goog:loggingPrefs": {"browser": "ALL"},
         }
         session = eventually(lambda: self._call("", capabilities={"alwaysMatch": wanted}))

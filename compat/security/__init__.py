@@ -1,23 +1,13 @@
 """Kafka's tools and kcat against a secured cluster: each store format, each mechanism, ACLs, quotas."""
 
-import os
 import re
-from collections.abc import Mapping
 from functools import partial
-from unittest.mock import patch
 
-from harness import install
-from harness.cluster import Cluster, Node, free_port
+from harness.cluster import Cluster
 from harness.expect import equal, eventually, expect, lacks, matches
 from harness.run import Run
-from harness.tools import ResidentTools
-from security.provider import IdentityProvider
-from security.stores import CLIENT_SUBJECT, KEY_PASSWORD, STORE_PASSWORD, Stores
-
-Settings = Mapping[str, object]
-_MODULES = "org.apache.kafka.common.security"
-_PLAIN, _SCRAM = f"{_MODULES}.plain.PlainLoginModule", f"{_MODULES}.scram.ScramLoginModule"
-_OAUTH = f"{_MODULES}.oauthbearer.OAuthBearerLoginModule"
+from security.cluster import SecuredCluster, SecuredTools
+from security.stores import KEY_PASSWORD, STORE_PASSWORD
 
 
 def one_node(run: Run) -> None:
@@ -33,9 +23,8 @@ def _check(run: Run, size: int) -> None:
     tools = SecuredTools(cluster)
     cluster.create_topic("open")
     tools.on("PLAINTEXT")("acls --add --allow-principal User:* --producer --consumer --topic open --group *")
-    for mechanism in ("SCRAM-SHA-256", "SCRAM-SHA-512"):
-        tools(f"configs --alter --user ann --add-config {mechanism}=[password=ann-secret]")
-    for name in cluster.stores.formats:
+    tools.add_scram_user()
+    for name in cluster.formats:
         run.named_case(f"store_{name.lower()}", partial(store_format, tools, name))
     for name in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"):
         run.named_case(f"java_{name.lower()}", partial(java_logs_in, tools, name))
@@ -46,100 +35,12 @@ def _check(run: Run, size: int) -> None:
     run.case(scram_users_are_listed_and_deleted, tools)
     run.case(acls_grant_and_revoke, tools)
     run.case(quotas_slow_a_producer_that_logs_in_again, tools)
-    run.case(klamm_itself_reads_client_properties, tools)
     run.case(logs_hold_no_secret, cluster)
-
-
-class SecuredCluster(Cluster):
-    """Has an SSL listener for each store format, and SASL_SSL between brokers.
-
-    The harness keeps its PLAINTEXT listener, whose anonymous user is a super user.
-    """
-
-    def __init__(self, run: Run, size: int) -> None:
-        self.stores, self.provider = Stores(run), IdentityProvider(run)
-        self.ports: dict[tuple[int, str], int] = {}
-        super().__init__(run, size)
-
-    def addresses(self, listener: str) -> str:
-        return ",".join(f"{node.host}:{self.ports[node.id, listener]}" for node in self.nodes)
-
-    def _configure(self, node: Node, controller: bool) -> None:
-        protocols = dict.fromkeys(self.stores.formats, "SSL") | {"SASL": "SASL_SSL"}
-        self.ports |= {(node.id, name): free_port() for name in protocols}
-        self.ports |= {(node.id, "PLAINTEXT"): node.port, (node.id, "CONTROLLER"): node.controller_port}
-        protocols |= {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "SSL"}
-        listeners = ",".join(f"{name}://{node.host}:{self.ports[node.id, name]}" for name in protocols)
-        self._settings = {
-            "listeners": listeners,
-            "advertised.listeners": listeners,
-            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
-            "inter.broker.listener.name": "SASL",
-            **self.stores.formats["PKCS12"],
-            **{
-                f"listener.name.{name.lower()}.{key}": value
-                for name, settings in self.stores.formats.items()
-                for key, value in settings.items()
-            },
-            "ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
-            "sasl.mechanism.inter.broker.protocol": "SCRAM-SHA-512",
-            "listener.name.sasl.plain.sasl.jaas.config": f'{_PLAIN} required user_ann="ann-secret";',
-            "listener.name.sasl.scram-sha-512.sasl.jaas.config": _login(_SCRAM, "node", "node-secret"),
-            "connections.max.reauth.ms": 5000,
-            **self.provider.broker_settings(),
-            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            # A properties file halves backslashes.
-            "super.users": f"User:ANONYMOUS;User:node;User:CN=node;User:{CLIENT_SUBJECT}".replace(
-                "\\", "\\\\"
-            ),
-        }
-        super()._configure(node, controller)
-
-
-class SecuredTools(ResidentTools):
-    """Aims the tools at one listener at a time, with a client's settings for it."""
-
-    def __init__(self, cluster: SecuredCluster) -> None:
-        super().__init__(cluster)
-        self.secured = cluster
-        self.listener, self.properties = "PLAINTEXT", cluster.run.properties("client", {})
-        allowed = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={cluster.provider.token_url}"
-        self.run.enter_context(patch.dict(os.environ, KAFKA_OPTS=allowed))
-
-    def on(self, listener: str, settings: Settings | None = None) -> "SecuredTools":
-        self.listener, self.properties = listener, self.run.properties("client", settings or {})
-        return self
-
-    def logged_in(self, mechanism: str, user: str = "ann", password: str = "ann-secret") -> "SecuredTools":
-        settings = {"security.protocol": "SASL_SSL", "sasl.mechanism": mechanism, **self.secured.stores.trust}
-        if mechanism == "OAUTHBEARER":
-            settings |= {
-                "sasl.jaas.config": f'{_OAUTH} required clientId="{user}" clientSecret="{password}";',
-                "sasl.login.callback.handler.class": _OAUTH.replace("Module", "CallbackHandler"),
-                "sasl.oauthbearer.token.endpoint.url": self.secured.provider.token_url,
-            }
-        else:
-            settings["sasl.jaas.config"] = _login(_PLAIN if mechanism == "PLAIN" else _SCRAM, user, password)
-        return self.on("SASL", settings)
-
-    def _parse(self, command: str) -> tuple[str, list[str]]:
-        name, arguments = super()._parse(command)
-        return name, [*arguments, "--command-config", str(self.properties)]
-
-    def _bootstrap(self) -> str:
-        return self.secured.addresses(self.listener)
-
-
-def _login(module: str, user: str, password: str) -> str:
-    return f'{module} required username="{user}" password="{password}";'
 
 
 def store_format(tools: SecuredTools, listener: str) -> None:
     """Only a super user may list ACLs, so this also shows that the subject is spelled as in Java."""
-    stores = tools.secured.stores
-    tools.on(listener, {"security.protocol": "SSL", **stores.trust, **stores.client})
-    matches(tools("acls --list"), "name=open")
+    matches(tools.with_certificate(listener)("acls --list"), "name=open")
 
 
 def java_logs_in(tools: SecuredTools, mechanism: str) -> None:
@@ -198,13 +99,6 @@ def quotas_slow_a_producer_that_logs_in_again(tools: SecuredTools) -> None:
     for name in ("produce-throttle-time-max", "successful-reauthentication-total"):
         expect(float(metrics[name]) > 0, f"{name} is {metrics[name]}")
     tools.on("PLAINTEXT")("configs --alter --user ann --delete-config producer_byte_rate")
-
-
-def klamm_itself_reads_client_properties(tools: SecuredTools) -> None:
-    for mechanism in ("SCRAM-SHA-256", "OAUTHBEARER"):
-        tools.logged_in(mechanism)
-        where = ["--bootstrap-server", tools.secured.addresses("SASL"), "--command-config", tools.properties]
-        matches(tools.run.spawn("klamm", install.klamm(), "topic", "list", *where).finish(), "open")
 
 
 def logs_hold_no_secret(cluster: Cluster) -> None:

@@ -25,7 +25,7 @@ class IdentityProvider:
             def do_POST(self) -> None:
                 self.rfile.read(int(self.headers["Content-Length"]))
                 client = base64.b64decode(self.headers["Authorization"].split()[1]).decode().split(":")[0]
-                self.answer({"access_token": provider._token(client)})
+                self.answer({"access_token": provider.token(client)})
 
             def answer(self, value: object) -> None:
                 self.send_response(200)
@@ -41,11 +41,11 @@ class IdentityProvider:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         run.callback(server.shutdown)
         self._url = f"http://{LOOPBACK}:{server.server_port}"
-        self.token_url = f"{self._url}/token"
+        self.token_url, self.keys_url = f"{self._url}/token", f"{self._url}/keys"
 
     def broker_settings(self) -> dict[str, str]:
         return {
-            "sasl.oauthbearer.jwks.endpoint.url": f"{self._url}/keys",
+            "sasl.oauthbearer.jwks.endpoint.url": self.keys_url,
             "sasl.oauthbearer.expected.issuer": self._url,
             "sasl.oauthbearer.expected.audience": "kafka",
         }
@@ -54,9 +54,9 @@ class IdentityProvider:
         modulus = _openssl("rsa", "-in", self._key, "-noout", "-modulus").decode().split("=")[1]
         return {"kty": "RSA", "kid": "one", "use": "sig", "n": _encode(bytes.fromhex(modulus)), "e": "AQAB"}
 
-    def _token(self, user: str) -> str:
+    def token(self, user: str, lifetime: int = 3600) -> str:
         now = int(time.time())
-        claims = {"sub": user, "iss": self._url, "aud": "kafka", "iat": now, "exp": now + 3600}
+        claims = {"sub": user, "iss": self._url, "aud": "kafka", "iat": now, "exp": now + lifetime}
         body = ".".join(
             _encode(json.dumps(part).encode()) for part in ({"alg": "RS256", "kid": "one"}, claims)
         )

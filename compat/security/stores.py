@@ -1,8 +1,10 @@
 """Keys and certificates, in the stores that `keytool` and `openssl` write."""
 
 import shlex
+from pathlib import Path
 
 from harness import install
+from harness.cluster import LOOPBACK
 from harness.run import Run
 
 STORE_PASSWORD, KEY_PASSWORD = "store-password", "key-password"
@@ -11,15 +13,15 @@ CLIENT_SUBJECT = r"1.2.840.113549.1.9.1=#1603614062,CN=Smith\, Ann,O=Test"
 
 
 class Stores:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, host: str = LOOPBACK) -> None:
         install.debian("openssl")
         self._run, self._folder = run, run.path("stores")
         self._folder.mkdir()
-        self.authority = str(self._folder / "root.crt")
+        self.authority = str(self.file("root.crt"))
         self._certificate("root", "/CN=root", "rsa:2048")
         self._certificate("middle", "/CN=middle", "rsa:2048", "-CA root.crt -CAkey root.key")
         leaf = "-CA middle.crt -CAkey middle.key -addext basicConstraints=CA:FALSE"
-        self._certificate("node", "/CN=node", "rsa:2048", f"{leaf} -addext subjectAltName=IP:127.0.0.1")
+        self._certificate("node", "/CN=node", "rsa:2048", f"{leaf} -addext subjectAltName=IP:{host}")
         curve = "ec -pkeyopt ec_paramgen_curve:P-256"
         self._certificate("client", "/O=Test/CN=Smith, Ann/emailAddress=a@b", curve, leaf)
 
@@ -47,6 +49,9 @@ class Stores:
             "LEGACY": self._node("PKCS12", "node-legacy.p12", "trust.PKCS12"),
             "PEM": self._node("PEM", "node.pem", "root.crt", KEY_PASSWORD),
         }
+
+    def file(self, name: str) -> Path:
+        return self._folder / name
 
     def _node(self, kind: str, keys: str, trusted: str, password: str = STORE_PASSWORD) -> dict[str, str]:
         return (
