@@ -1,10 +1,12 @@
 //! The bodies of the fuzz targets in `tests/fuzz`. Each takes any bytes and must not panic.
 //!
 //! Nodes run here on a memory disk, a network of pipes and a paused clock, so an input reaches
-//! nothing outside the process and a finding replays.
+//! nothing outside the process. `frames` and `logins` send a run of inputs to one node, so their
+//! findings may need the inputs before them to replay.
 
 mod node;
 mod parsers;
+mod running;
 #[cfg(test)]
 mod tests;
 
@@ -31,7 +33,7 @@ fn overlay(valid: &mut Vec<u8>, at: usize, mask: &[u8]) {
     valid[at..].iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
 }
 
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+fn paused_runtime() -> tokio::runtime::Runtime {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.enable_time().start_paused(true).build().expect("a runtime").block_on(future)
+    builder.enable_time().start_paused(true).build().expect("a runtime")
 }

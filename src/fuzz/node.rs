@@ -1,13 +1,10 @@
 //! Targets that drive a whole node through its listener.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -16,13 +13,12 @@ use kafka_protocol::messages::{
     SaslHandshakeRequest, TopicName,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{Mutex, Notify, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::{block_on, overlay, parts};
-use crate::broker::node::{self, Event};
+use super::running::{Kept, Pipes, Running};
+use super::{overlay, parts};
 use crate::config::Config;
-use crate::host::{Acceptor, Disk, Host, MemoryDisk, Network, Socket};
+use crate::host::{Disk, Host, MemoryDisk, Mode};
 use crate::record::BatchBuilder;
 use crate::wire::Connection;
 
@@ -31,11 +27,16 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Each part of the input is a request, without its length. The node must serve on afterwards.
 pub fn frames(input: &[u8]) {
-    let outcome = with_node(&MemoryDisk::new(0), &[], false, async |pipes| {
-        fill(pipes, 1).await;
+    thread_local!(static NODE: Kept<(Running, Connection)> = const { Kept::new() });
+    let create = || {
+        let mut node = Running::start(&small_disk(), config(&[])).expect("the node starts");
         // Opened first, since a request may rightly limit new connections.
-        let mut bystander = Connection::new(pipes.open());
-        read(&mut bystander).await.unwrap();
+        let mut bystander = Connection::new(node.pipes.open());
+        let prepare = async |pipes: &Pipes| (fill(pipes, 1).await, read(&mut bystander).await).1;
+        node.drive(prepare).expect("the node runs").expect("the node serves");
+        (node, bystander)
+    };
+    let send = async |pipes: &Pipes, bystander: &mut Connection| {
         let mut socket = pipes.open();
         for frame in parts(input) {
             let exchange = async {
@@ -48,13 +49,18 @@ pub fn frames(input: &[u8]) {
                 socket = pipes.open();
             }
         }
-        read(&mut bystander).await.expect("the node still serves");
+        read(bystander).await.expect("the node still serves");
+    };
+    NODE.with(|kept| {
+        kept.lend(create, |(node, bystander)| {
+            node.drive(async |pipes| send(pipes, bystander).await).expect("the node runs");
+        });
     });
-    outcome.expect("the node runs");
 }
 
 /// The input's first byte picks a mechanism, and its parts are the tokens. None may log in.
 pub fn logins(input: &[u8]) {
+    thread_local!(static NODE: Kept<Running> = const { Kept::new() });
     const JAAS: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required \
         user_a=\"0a17c93be2d84f65\";";
     let settings = [
@@ -65,7 +71,8 @@ pub fn logins(input: &[u8]) {
     ];
     let Some((mechanism, tokens)) = input.split_first() else { return };
     let mechanism = ["PLAIN", "SCRAM-SHA-256"][usize::from(mechanism & 1)];
-    let outcome = with_node(&MemoryDisk::new(0), &settings, false, async |pipes| {
+    let create = || Running::start(&small_disk(), config(&settings)).expect("the node starts");
+    let log_in = async |pipes: &Pipes| {
         let mut client = Connection::new(pipes.open());
         let handshake = SaslHandshakeRequest::default().with_mechanism(mechanism.into());
         assert_eq!(client.call(&handshake, 1).await.unwrap().error_code, 0);
@@ -75,32 +82,50 @@ pub fn logins(input: &[u8]) {
         }
         let knows_password = tokens.windows(16).any(|window| window == b"0a17c93be2d84f65");
         assert!(knows_password || client.call(&FetchRequest::default(), 12).await.is_err());
-    });
-    outcome.expect("the node runs");
+    };
+    NODE.with(|kept| kept.lend(create, |node| node.drive(log_in).expect("the node runs")));
 }
 
 /// Each part damages a file of a stopped or killed node. The next start may refuse the directory.
 pub fn recovery(input: &[u8]) {
+    static LEFT: LazyLock<[Vec<(PathBuf, Vec<u8>)>; 2]> =
+        LazyLock::new(|| [false, true].map(files_left));
+    static CONFIG: LazyLock<Config> = LazyLock::new(|| config(&[]));
     let Some((clean, damage)) = input.split_first() else { return };
-    let disk = MemoryDisk::new(0);
-    with_node(&disk, &[], clean & 1 == 1, async |pipes| fill(pipes, 6).await).expect("a first run");
-    disk.kill();
-    let paths = files(&disk, Path::new("/data"));
+    let mut files = LEFT[usize::from(clean & 1)].clone();
     for part in parts(damage) {
         let [file, high, low, ref mask @ ..] = *part else { continue };
-        let path = &paths[usize::from(file) % paths.len()];
-        let mut content = disk.read(path).unwrap();
+        let index = usize::from(file) % files.len();
+        let content = &mut files[index].1;
         let at = usize::from(u16::from_be_bytes([high, low])) % (content.len() + 1);
         match mask {
             [] => content.truncate(at),
-            _ => overlay(&mut content, at, mask),
+            _ => overlay(content, at, mask),
         }
-        disk.replace(path, &content).unwrap();
     }
-    let _ = with_node(&disk, &[], true, async |pipes| {
+    let disk = small_disk();
+    for (path, content) in files {
+        disk.create_dir(path.parent().unwrap()).unwrap();
+        disk.open(&path, Mode::Create).unwrap().write_at(&content, 0).unwrap();
+    }
+    let Ok(mut node) = Running::start(&disk, CONFIG.clone()) else { return };
+    let served = node.drive(async |pipes| {
         let _ = timeout(PATIENCE, read(&mut Connection::new(pipes.open()))).await;
         let _ = timeout(PATIENCE, produce(&mut Connection::new(pipes.open()), 6)).await;
     });
+    let _ = served.and_then(|()| node.stop());
+}
+
+/// What a node with a few records leaves when it is stopped, or else killed.
+fn files_left(clean: bool) -> Vec<(PathBuf, Vec<u8>)> {
+    let disk = small_disk();
+    let mut node = Running::start(&disk, config(&[])).expect("the node starts");
+    node.drive(async |pipes| fill(pipes, 6).await).expect("the node runs");
+    if clean {
+        node.stop().expect("a clean stop");
+    }
+    let with_content = |path: PathBuf| (path.clone(), disk.read(&path).unwrap());
+    files(&disk, Path::new("/data")).into_iter().map(with_content).collect()
 }
 
 fn files(disk: &dyn Disk, folder: &Path) -> Vec<PathBuf> {
@@ -109,45 +134,21 @@ fn files(disk: &dyn Disk, folder: &Path) -> Vec<PathBuf> {
     paths.flat_map(|(path, is_dir)| if is_dir { files(disk, &path) } else { vec![path] }).collect()
 }
 
-/// Runs `client` against a new node, then stops the node if `clean`, or else drops it.
-fn with_node(
-    disk: &MemoryDisk,
-    settings: &[(&str, &str)],
-    clean: bool,
-    client: impl AsyncFnOnce(&Pipes),
-) -> anyhow::Result<()> {
+/// Small, so that little has to be set aside on it.
+fn small_disk() -> MemoryDisk {
+    let disk = MemoryDisk::new(0);
+    disk.set_capacity(4 << 20);
+    disk
+}
+
+fn config(settings: &[(&str, &str)]) -> Config {
     let small = [
         ("log.dirs", "/data"),
         ("offsets.topic.num.partitions", "1"),
         ("transaction.state.log.num.partitions", "1"),
     ];
     let settings = small.iter().chain(settings).map(|&(key, value)| (key.into(), value.into()));
-    let config = Config::new(settings.collect())?;
-    block_on(async {
-        let (pipes, ready, stop) = (Pipes::new(), Notify::new(), Notify::new());
-        let (disk, network) = (Arc::new(disk.clone()), Arc::new(pipes.clone()));
-        let host = Host::seeded_on(disk, network, 0, Host::SEEDED_START_MS);
-        let on_event = |event| {
-            if matches!(event, Event::Ready) {
-                ready.notify_one();
-            }
-        };
-        let driver = async {
-            timeout(60 * PATIENCE, ready.notified()).await?;
-            client(&pipes).await;
-            if clean {
-                stop.notify_one();
-                sleep(60 * PATIENCE).await;
-                panic!("the node does not stop");
-            }
-            Ok(())
-        };
-        tokio::select! {
-            biased;
-            outcome = Box::pin(node::run(host, config, on_event, stop.notified())) => outcome,
-            outcome = driver => outcome,
-        }
-    })
+    Config::new(settings.collect()).expect("valid settings")
 }
 
 fn topic() -> TopicName {
@@ -179,51 +180,4 @@ async fn read(client: &mut Connection) -> io::Result<()> {
     let wanted = FetchTopic::default().with_topic(topic()).with_partitions(vec![partition]);
     let request = FetchRequest::default().with_topics(vec![wanted]);
     client.call(&request, 12).await.map(drop)
-}
-
-/// A network with one listener, on which every outgoing call is refused.
-#[derive(Clone)]
-struct Pipes {
-    opened: mpsc::UnboundedSender<Socket>,
-    backlog: Arc<Mutex<mpsc::UnboundedReceiver<Socket>>>,
-}
-
-const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9092);
-
-impl Pipes {
-    fn new() -> Self {
-        let (opened, backlog) = mpsc::unbounded_channel();
-        Self { opened, backlog: Arc::new(Mutex::new(backlog)) }
-    }
-
-    fn open(&self) -> Socket {
-        let (near, far) = tokio::io::duplex(1 << 20);
-        let _ = self.opened.send(Socket::Stream(Box::new(far)));
-        Socket::Stream(Box::new(near))
-    }
-}
-
-impl Network for Pipes {
-    fn connect<'a>(&'a self, _: &'a str) -> BoxFuture<'a, io::Result<Socket>> {
-        async { Err(io::ErrorKind::ConnectionRefused.into()) }.boxed()
-    }
-
-    fn listen<'a>(
-        &'a self,
-        _: &'a str,
-        _: u16,
-        _: i32,
-    ) -> BoxFuture<'a, io::Result<Box<dyn Acceptor>>> {
-        async { Ok(Box::new(self.clone()) as _) }.boxed()
-    }
-}
-
-impl Acceptor for Pipes {
-    fn accept(&self) -> BoxFuture<'_, io::Result<Socket>> {
-        async { Ok(self.backlog.lock().await.recv().await.expect("it holds a sender")) }.boxed()
-    }
-
-    fn local_address(&self) -> io::Result<SocketAddr> {
-        Ok(ADDRESS)
-    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{block_on, overlay, parts};
+use super::{overlay, parts, paused_runtime};
 use crate::config::{self, Config, LiveConfig, Properties, Scope};
 use crate::coordinator::{Now, Shard};
 use crate::group::GroupShard;
@@ -49,7 +49,7 @@ pub fn batches(input: &[u8]) {
 
 /// Records of both internal topics, replayed as when a coordinator loads.
 pub fn coordinator_records(input: &[u8]) {
-    block_on(async {
+    paused_runtime().block_on(async {
         replay(GroupShard::new(LiveConfig::new(defaults().clone())), input);
         replay(TxnShard::new(0, 60_000, Arc::new(drop)), input);
     });
