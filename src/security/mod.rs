@@ -11,6 +11,7 @@ mod login;
 mod outgoing;
 mod principal;
 mod quota;
+mod refusals;
 mod sasl;
 mod tls;
 
@@ -32,6 +33,7 @@ pub use self::login::{Answer, Login};
 pub use self::outgoing::client_dialer;
 pub use self::principal::Principal;
 pub use self::quota::{EntityName, EntityType, QuotaEntity, QuotaKind, Quotas};
+use self::refusals::RefusalLog;
 pub use self::sasl::{ScramCredential, ScramMechanism};
 use crate::config::{Listener, LiveConfig};
 use crate::error::ErrorCode;
@@ -45,6 +47,7 @@ pub struct Security {
     image: ArcSwap<SecurityImage>,
     caught_up: AtomicBool,
     quotas: Quotas,
+    refusals: RefusalLog,
 }
 
 impl Security {
@@ -58,7 +61,15 @@ impl Security {
             .transpose()?;
         let quotas = Quotas::new(&settings);
         let (image, caught_up) = (ArcSwap::default(), AtomicBool::new(false));
-        Ok(Arc::new(Self { host, config, authorizer, image, caught_up, quotas }))
+        Ok(Arc::new(Self {
+            host,
+            config,
+            authorizer,
+            image,
+            caught_up,
+            quotas,
+            refusals: RefusalLog::default(),
+        }))
     }
 
     /// Loads a listener's certificates, users and token keys.
@@ -88,10 +99,14 @@ impl Security {
         self.caught_up.store(true, Ordering::Release);
     }
 
+    fn has_caught_up(&self) -> bool {
+        self.caught_up.load(Ordering::Acquire)
+    }
+
     /// Whether this user's rights are known. A node that has not caught up may hold old ACLs or
     /// none, so it can be sure only of super users.
     pub fn knows_rights_of(&self, principal: &Principal) -> bool {
-        self.caught_up.load(Ordering::Acquire) || self.is_unrestricted(principal)
+        self.has_caught_up() || self.is_unrestricted(principal)
     }
 
     /// Whether this user may do anything, whatever the ACLs say.
@@ -119,7 +134,7 @@ impl Security {
         if self.allows(principal, peer, operation, resource) {
             return Ok(());
         }
-        tracing::info!(?principal, %peer, ?operation, ?resource, "Denied");
+        self.refusals.note(principal, peer, operation, resource);
         Err(resource.refusal())
     }
 

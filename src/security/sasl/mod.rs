@@ -7,6 +7,7 @@ mod jaas;
 mod oauth;
 mod plain;
 mod scram;
+mod scram_users;
 mod server;
 
 use anyhow::{Context, bail};

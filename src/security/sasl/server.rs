@@ -1,6 +1,5 @@
 //! The broker's side of a SASL exchange.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,8 @@ use super::jaas::LoginModule;
 use super::oauth::{self, TokenValidator};
 use super::plain::PlainUsers;
 use super::scram::Challenge;
-use super::{Failure, Mechanism, ScramCredential, ScramMechanism, check_authorization_id, nonce};
+use super::scram_users::ScramUsers;
+use super::{Failure, Mechanism, check_authorization_id, nonce};
 use crate::config::Config;
 use crate::security::{Principal, Security};
 
@@ -25,8 +25,7 @@ pub struct SaslServer {
 
 enum Users {
     Plain(PlainUsers),
-    /// Those from the settings. The rest are in the metadata.
-    Scram(ScramMechanism, BTreeMap<String, Arc<ScramCredential>>),
+    Scram(ScramUsers),
     Tokens(TokenValidator),
 }
 
@@ -89,20 +88,11 @@ impl SaslServer {
             (Exchange::Start, Users::Plain(users)) => {
                 Ok((Vec::new(), done(users.verify(message)?, None)))
             }
-            (Exchange::Start, &Users::Scram(mechanism, ref configured)) => {
-                let image = self.security.image.load();
-                let credential = |user: &str| {
-                    // A stored credential of either mechanism retires the configured password.
-                    let stored =
-                        ScramMechanism::ALL.iter().any(|&m| image.credential(user, m).is_some());
-                    if stored {
-                        image.credential(user, mechanism)
-                    } else {
-                        configured.get(user).cloned()
-                    }
-                };
+            (Exchange::Start, Users::Scram(users)) => {
+                let credential = |user: &str| users.credential(&self.security, user);
                 let nonce = nonce(&self.security.host);
-                let (challenge, reply) = Challenge::new(mechanism, message, &nonce, credential)?;
+                let (challenge, reply) =
+                    Challenge::new(users.mechanism, message, &nonce, credential)?;
                 Ok((reply, Progress::Continue(Exchange::Challenged(Box::new(challenge)))))
             }
             (Exchange::Challenged(challenge), _) => {
@@ -146,30 +136,12 @@ impl Users {
                 })
             }
             Mechanism::Scram(scram) => {
-                // Nodes must be able to log in to each other before they can store anything.
-                let node = module.as_ref().and_then(LoginModule::own_login).filter(|_| for_nodes);
-                let users =
-                    bootstrap_users(config)?.into_iter().chain(node).map(|(user, password)| {
-                        let (salt, iterations) =
-                            (nonce(&security.host), *ScramCredential::ITERATIONS.start());
-                        let salted = scram.salt_password(password, salt.as_bytes(), iterations);
-                        let credential =
-                            ScramCredential::new(scram, &salted, salt.as_bytes(), iterations);
-                        (user.to_owned(), Arc::new(credential))
-                    });
-                Ok(Self::Scram(scram, users.collect()))
+                let nodes = module.as_ref().filter(|_| for_nodes);
+                ScramUsers::new(&security.host, config, scram, nodes).map(Self::Scram)
             }
             Mechanism::OAuthBearer => {
                 TokenValidator::new(&security.host, config, module.as_ref()).await.map(Self::Tokens)
             }
         }
     }
-}
-
-fn bootstrap_users(config: &Config) -> Result<Vec<(&str, &str)>> {
-    let text = config.sasl_scram_bootstrap_users.as_ref().map_or("", |users| users.expose());
-    let pairs = text.split(',').map(str::trim).filter(|pair| !pair.is_empty());
-    let users = pairs.map(|pair| pair.split_once('=').filter(|(_, password)| !password.is_empty()));
-    let users: Option<_> = users.collect();
-    users.context("write sasl.scram.bootstrap.users as NAME=PASSWORD,NAME=PASSWORD")
 }
