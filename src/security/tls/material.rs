@@ -45,15 +45,15 @@ impl Material {
     /// Reads the files, so it blocks.
     pub fn read(config: &Config) -> Self {
         let pem = [&config.ssl_keystore_key, &config.ssl_keystore_certificate_chain];
-        let keys = Source::inline("ssl.keystore.key", &pem).or_else(|| {
-            let path = config.ssl_keystore_location.as_deref()?;
-            Some(Source::file("the key store", path, &config.ssl_keystore_password))
-        });
+        let file = config.ssl_keystore_location.as_deref();
+        let file =
+            file.map(|path| Source::file("the key store", path, &config.ssl_keystore_password));
+        let keys = Source::either(Source::inline("ssl.keystore.key", &pem), file);
         let pem = [&config.ssl_truststore_certificates];
-        let trusted = Source::inline("ssl.truststore.certificates", &pem).or_else(|| {
-            let path = config.ssl_truststore_location.as_deref()?;
-            Some(Source::file("the trust store", path, &config.ssl_truststore_password))
-        });
+        let file = config.ssl_truststore_location.as_deref();
+        let file =
+            file.map(|path| Source::file("the trust store", path, &config.ssl_truststore_password));
+        let trusted = Source::either(Source::inline("ssl.truststore.certificates", &pem), file);
         Self { keys, key_password: config.ssl_key_password.clone(), trusted }
     }
 
@@ -109,6 +109,16 @@ impl Material {
 }
 
 impl Source {
+    /// Like Kafka, refuses both: one may be a listener's own, which the other must not override.
+    fn either(inline: Option<Self>, file: Option<Self>) -> Option<Self> {
+        match (inline, file) {
+            (Some(inline), Some(file)) => {
+                Some(Self { content: Err(format!("{} is set too; keep one", inline.name)), ..file })
+            }
+            (inline, file) => inline.or(file),
+        }
+    }
+
     fn inline(name: &str, parts: &[&Option<Secret>]) -> Option<Self> {
         let parts: Vec<_> = parts.iter().copied().flatten().map(Secret::expose).collect();
         let content = Ok(parts.join("\n").into_bytes());

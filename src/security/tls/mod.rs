@@ -7,6 +7,7 @@ mod store;
 mod stream;
 mod subject;
 mod verify;
+mod version_1;
 
 use std::io;
 

@@ -8,7 +8,9 @@ use crate::pattern;
 
 /// Parts of a certificate, still encoded.
 pub struct Certificate<'a> {
+    pub is_version_1: bool,
     pub issuer: &'a [u8],
+    pub validity: &'a [u8],
     pub subject: &'a [u8],
     pub public_key: &'a [u8],
 }
@@ -16,14 +18,17 @@ pub struct Certificate<'a> {
 impl<'a> Certificate<'a> {
     pub fn parse(certificate: &'a [u8]) -> Result<Self> {
         let mut fields = Der(certificate).sequence()?.sequence()?;
-        if fields.next_is(der::EXPLICIT_0) {
+        let has_version = fields.next_is(der::EXPLICIT_0);
+        if has_version {
             let _version = fields.element()?;
         }
         let (_serial, _algorithm) = (fields.element()?, fields.element()?);
         let issuer = fields.take(der::SEQUENCE)?;
-        let _validity = fields.element()?;
+        let validity = fields.take(der::SEQUENCE)?;
         let subject = fields.take(der::SEQUENCE)?;
-        Ok(Self { issuer, subject, public_key: fields.element()?.encoded })
+        let public_key = fields.element()?.encoded;
+        let is_version_1 = !has_version && fields.is_empty();
+        Ok(Self { is_version_1, issuer, validity, subject, public_key })
     }
 }
 

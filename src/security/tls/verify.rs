@@ -1,9 +1,10 @@
-//! Checks on a peer's certificate: rustls's own, with three allowances that Java makes and that
+//! Checks on a peer's certificate: rustls's own, with four allowances that Java makes and that
 //! Kafka deployments rely on.
 //!
 //! - A certificate that is itself in the trust store is trusted, whoever signed it.
 //! - A certificate without alternative names is valid for the host in its common name.
 //! - An empty `ssl.endpoint.identification.algorithm` skips the host name.
+//! - A certificate may be of X.509 version 1.
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use rustls::{
 };
 
 use super::subject::{Certificate, name_parts};
+use super::version_1::Version1;
 
 #[derive(Debug)]
 pub struct Trust {
@@ -67,7 +69,11 @@ macro_rules! verify_signatures {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls12_signature(message, certificate, signature, self.trust.algorithms())
+            let algorithms = self.trust.algorithms();
+            match Version1::parse(certificate) {
+                Some(old) => old.verify_tls12_signature(message, signature, algorithms),
+                None => crypto::verify_tls12_signature(message, certificate, signature, algorithms),
+            }
         }
 
         fn verify_tls13_signature(
@@ -76,7 +82,11 @@ macro_rules! verify_signatures {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls13_signature(message, certificate, signature, self.trust.algorithms())
+            let algorithms = self.trust.algorithms();
+            match Version1::parse(certificate) {
+                Some(old) => old.verify_tls13_signature(message, signature, algorithms),
+                None => crypto::verify_tls13_signature(message, certificate, signature, algorithms),
+            }
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -102,7 +112,11 @@ impl ClientCertVerifier for ClientVerifier {
         if self.trust.lists(certificate) {
             return Ok(ClientCertVerified::assertion());
         }
-        self.chains.verify_client_cert(certificate, issuers, now)
+        let Some(old) = Version1::parse(certificate) else {
+            return self.chains.verify_client_cert(certificate, issuers, now);
+        };
+        old.verify(&self.trust.roots, self.trust.algorithms(), now)?;
+        Ok(ClientCertVerified::assertion())
     }
 
     fn client_auth_mandatory(&self) -> bool {
@@ -131,6 +145,15 @@ impl ServerCertVerifier for ServerVerifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if let Some(old) = Version1::parse(certificate) {
+            if !self.trust.lists(certificate) {
+                old.verify(&self.trust.roots, self.trust.algorithms(), now)?;
+            }
+            return match !self.check_name || has_common_name(certificate, name) {
+                true => Ok(ServerCertVerified::assertion()),
+                false => Err(CertificateError::NotValidForName.into()),
+            };
+        }
         let parsed = ParsedCertificate::try_from(certificate)?;
         if !self.trust.lists(certificate) {
             let (roots, algorithms) = (&self.trust.roots, self.trust.algorithms().all);
