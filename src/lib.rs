@@ -18,6 +18,7 @@ mod host;
 mod http;
 mod import;
 mod log;
+mod memory;
 mod metadata;
 mod pattern;
 mod record;

@@ -12,6 +12,7 @@ use crate::config::{Listener, LiveConfig};
 use crate::error::ErrorCode;
 use crate::group::GroupCoordinator;
 use crate::host::Host;
+use crate::memory::Budget;
 use crate::metadata::{Broker, Image, Metadata};
 use crate::replica::Replicas;
 use crate::security::{Login, Operation, Resource, Security};
@@ -21,6 +22,7 @@ use crate::txn::TxnCoordinator;
 pub struct Node {
     pub host: Host,
     pub config: LiveConfig,
+    pub budget: Arc<Budget>,
     pub security: Arc<Security>,
     pub metadata: Metadata,
     pub replicas: Arc<Replicas>,

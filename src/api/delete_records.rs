@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
@@ -13,6 +12,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::Instant;
 
 use super::Context;
+use super::side_by_side::side_by_side;
 use crate::error::{ApiError, ErrorCode, Outcome};
 use crate::metadata::is_internal_topic;
 use crate::security::{Operation, Resource};
@@ -33,7 +33,7 @@ async fn delete_from_topic(
     topic: &DeleteRecordsTopic,
     deadline: Instant,
 ) -> DeleteRecordsTopicResult {
-    let partitions = topic.partitions.iter().map(|asked| async move {
+    let partitions = side_by_side(&topic.partitions, |asked| async move {
         let result = delete(cx, &topic.name, asked, deadline).await;
         DeleteRecordsPartitionResult::default()
             .with_partition_index(asked.partition_index)
@@ -42,7 +42,7 @@ async fn delete_from_topic(
     });
     DeleteRecordsTopicResult::default()
         .with_name(topic.name.clone())
-        .with_partitions(join_all(partitions).await)
+        .with_partitions(partitions.await)
 }
 
 async fn delete(

@@ -26,6 +26,7 @@ pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
         Reader::new(*replica_id, request.replica_state.replica_epoch, request.isolation_level);
     let follower = matches!(reader, Reader::Follower { .. });
     let (sessions, epoch) = (&cx.node.replicas.sessions, request.session_epoch);
+    let budget = &cx.node.budget;
     let is_full = epoch == FULL_WITHOUT_SESSION || epoch == FULL_WITH_NEW_SESSION;
     // A follower's session outranks others in the cache, so only real followers get one.
     let cluster_rights =
@@ -57,7 +58,11 @@ pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
     };
     if allowance == 0 {
         // Clients that are throttled on a full fetch start over, and would leak its session.
-        let id = if is_full { 0 } else { sessions.keep(request.session_id, epoch, kind, session) };
+        let id = if is_full {
+            0
+        } else {
+            sessions.keep(request.session_id, epoch, kind, session, budget)
+        };
         return FetchReply::new(reader, id, Vec::new());
     }
     let max_bytes = request.max_bytes.clamp(0, cx.node.config.get().fetch_max_bytes).min(allowance);
@@ -70,6 +75,7 @@ pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
         }),
         min_bytes: request.min_bytes.clamp(0, max_bytes.max(1)) as usize,
         max_bytes: max_bytes as usize,
+        memory: budget,
         rack: (cx.version >= 11).then_some(&request.rack_id),
     };
     let resolve = |topic: &TopicKey, index| {
@@ -86,7 +92,7 @@ pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
 
     let session_id = match epoch {
         FULL_WITHOUT_SESSION => 0,
-        _ => sessions.keep(request.session_id, epoch, kind, session),
+        _ => sessions.keep(request.session_id, epoch, kind, session, budget),
     };
     FetchReply::new(reader, session_id, partitions)
 }

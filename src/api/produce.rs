@@ -44,8 +44,14 @@ pub async fn handle(
         Some(_) => Box::pin(admit(cx, &request)).await,
         None => Err(ErrorCode::TransactionalIdAuthorizationFailed),
     };
-    let mut writer =
-        Writer { cx, commit: &commit, admission, now_ms: cx.node.host.now_ms(), place: 0 };
+    let mut writer = Writer {
+        cx,
+        commit: &commit,
+        admission,
+        now_ms: cx.node.host.now_ms(),
+        place: 0,
+        record_errors: 0,
+    };
     let responses = request.topic_data.into_iter().map(|data| {
         let topic = writable_topic(cx, &data).and_then(|topic| acks.map(|_| topic));
         let partitions = data.partition_data.into_iter().map(|data| {
@@ -139,6 +145,7 @@ struct Writer<'a> {
     admission: Result<Admitted<'a>, ErrorCode>,
     now_ms: i64,
     place: usize,
+    record_errors: usize,
 }
 
 impl Writer<'_> {
@@ -158,7 +165,14 @@ impl Writer<'_> {
             &topic.config,
             self.cx.version,
             self.now_ms,
-        )?;
+        )
+        .map_err(|mut invalid| {
+            invalid.record_errors.truncate(record::MAX_RECORD_ERRORS - self.record_errors);
+            self.record_errors += invalid.record_errors.len();
+            // The reply's list would take over its whole capacity.
+            invalid.record_errors.shrink_to_fit();
+            invalid
+        })?;
         let append = || partition.append(&batch, Origin::Client, None, self.now_ms, self.commit);
         let appended = if Header::parse(&batch).is_ok_and(|header| header.is_transactional()) {
             let Admitted { admission, places } =

@@ -11,6 +11,7 @@ use kafka_protocol::protocol::{HeaderVersion, Message, VersionRange};
 use super::dispatch::Respond;
 use super::*;
 use crate::config::Listener;
+use crate::memory::Budget;
 use crate::wire;
 
 pub struct Api {
@@ -45,19 +46,35 @@ macro_rules! apis {
             handler: apis!(@$kind $key, messages::$request, $handle),
         }),*];
     };
-    (@serial $key:ident, $request:ty, $handle:path) => {
+    // It becomes a session at once, and is charged as one.
+    (@serial Fetch, $request:ty, $handle:path) => {
         Handler::Serial(|cx, mut body| Box::pin(async move {
             let request: $request = wire::decode(&mut body, cx.version)?;
             drop(body);
             let response = cx.timed(pin!($handle(&cx, request))).await;
+            throttled!(Fetch, response, cx).into_reply(&cx)
+        }))
+    };
+    (@serial $key:ident, $request:ty, $handle:path) => {
+        Handler::Serial(|cx, body| Box::pin(async move {
+            let (request, charge) = cx.decode::<$request>(body).await?;
+            let handler = pin!($handle(&cx, request));
+            let response = tokio::select! {
+                biased;
+                response = cx.timed(handler) => response,
+                () = Budget::recalls(charge.as_ref()) => return Err(decoding::recalled()),
+            };
             throttled!($key, response, cx).into_reply(&cx)
         }))
     };
     (@pipelined $key:ident, $request:ty, $handle:path) => {
-        Handler::Pipelined(|cx, mut body| Box::pin(async move {
-            let request: $request = wire::decode(&mut body, cx.version)?;
+        Handler::Pipelined(|cx, body| Box::pin(async move {
+            let (request, charge) = cx.decode::<$request>(body).await?;
             let response = cx.timed(pin!($handle(&cx, request))).await;
-            let reply = async move { throttled!($key, response.await, cx).into_reply(&cx) };
+            let reply = async move {
+                let _charge = charge;
+                throttled!($key, response.await, cx).into_reply(&cx)
+            };
             Ok(Box::pin(reply) as Pending)
         }))
     };

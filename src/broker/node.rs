@@ -15,6 +15,7 @@ use crate::group::GroupCoordinator;
 use crate::host::{Acceptor, Host};
 use crate::http;
 use crate::log::{DataDirs, LogStore};
+use crate::memory::Budget;
 use crate::metadata::{Endpoint, Metadata};
 use crate::replica::Replicas;
 use crate::security::Security;
@@ -84,6 +85,7 @@ pub async fn run(
     let node = Arc::new(Node {
         host,
         config: live,
+        budget: Budget::new(&config),
         security,
         metadata: metadata.clone(),
         replicas,

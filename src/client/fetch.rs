@@ -23,6 +23,8 @@ pub struct Reader<'a> {
     /// Where to stop. `None` follows the partitions for ever.
     ends: Option<Offsets>,
     committed: bool,
+    /// The most to ask of each leader at a time.
+    pub max_bytes: i32,
     layout: Option<Layout>,
     caught_up: bool,
 }
@@ -35,7 +37,15 @@ impl<'a> Reader<'a> {
         ends: Option<Offsets>,
         committed: bool,
     ) -> Self {
-        Self { client, positions: starts, ends, committed, layout: None, caught_up: false }
+        Self {
+            client,
+            positions: starts,
+            ends,
+            committed,
+            max_bytes: RESPONSE_MAX_BYTES,
+            layout: None,
+            caught_up: false,
+        }
     }
 
     pub fn positions(&self) -> &Offsets {
@@ -113,7 +123,7 @@ impl<'a> Reader<'a> {
             let request = FetchRequest::default()
                 .with_max_wait_ms(wait_ms)
                 .with_min_bytes(1)
-                .with_max_bytes(RESPONSE_MAX_BYTES)
+                .with_max_bytes(self.max_bytes)
                 .with_isolation_level(self.committed.into())
                 .with_topics(topics.collect());
             async move { client.call(&address, &request, 12).await }

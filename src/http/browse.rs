@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::memory;
 use super::reply::{Refusal, Response, body};
 use super::visitor::Visitor;
 use crate::client::{Offsets, Position, Reader, TopicPartition, position, record_json};
@@ -65,7 +66,12 @@ pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> 
     let search = RegexBuilder::new(&regex::escape(&query.search)).case_insensitive(true).build();
     let search = search.context("the search text is too long")?;
 
+    // A reply from each leader, and the page.
+    let (leaders, mut held) =
+        (partitions.len().min(visitor.node.metadata.image().brokers.len()), None);
+    memory::cover(&mut held, &visitor.node.budget, (leaders + 1) * PAGE_BYTES)?;
     let mut reader = Reader::new(client, starts, ends, true);
+    reader.max_bytes = PAGE_BYTES as i32;
     let (mut page, mut found, mut scanned) = (br#"{"records":["#.to_vec(), 0, 0_u64);
     let until = Instant::now() + PAGE_TIME;
     let mut wants_more = !reader.is_done();

@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use super::reply::Refusal;
@@ -20,6 +21,9 @@ use crate::server::Server;
 
 /// Every request carries the password, and SCRAM is slow on purpose.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
+
+/// Passwords are hashed on the disk's threads, of which strangers may take only so many.
+static HASHING: Semaphore = Semaphore::const_new(2);
 
 /// The logins of one connection. Behind a proxy, each request may be another user's.
 pub struct Logins {
@@ -37,6 +41,11 @@ struct Checked {
 impl Logins {
     pub fn new(server: Arc<Server>, session: Session) -> Self {
         Self { server, session: session.into(), last: Mutex::new(None) }
+    }
+
+    /// Whether the listener wants a login, and nobody has made one on this connection.
+    pub fn are_due(&self) -> bool {
+        self.session.login.is_pending() && self.last.lock().is_none()
     }
 
     pub async fn identify(&self, headers: &HeaderMap) -> Result<Arc<Visitor>, Refusal> {
@@ -70,7 +79,9 @@ impl Logins {
         let unauthorized = |message| Refusal::new(StatusCode::UNAUTHORIZED, message);
         let (user, secret) = credentials.and_then(parse).ok_or_else(|| unauthorized("Log in."))?;
         let (node, session) = (&self.server.node, self.session.clone());
-        let checked = node.host.blocking(move || session.login.check_secret(&user, &secret)).await;
+        let turn = HASHING.acquire().await;
+        let check = move || (session.login.check_secret(&user, &secret), turn).0;
+        let checked = node.host.blocking(check).await;
         if checked.is_none() {
             tracing::info!(%peer, "Refused an HTTP login");
             let delay_ms = node.config.get().connection_failed_authentication_delay_ms;

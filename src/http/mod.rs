@@ -8,6 +8,7 @@ mod browse;
 mod console;
 mod guard;
 mod login;
+mod memory;
 mod metrics;
 mod reply;
 mod survey;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, StatusCode};
@@ -51,9 +53,18 @@ pub fn serve(
     Box::pin(async move {
         let logins = Logins::new(server.clone(), session);
         let service = service_fn(|request| async {
-            let answer = timeout(PATIENCE, route(&server, &logins, request)).await;
+            let answer = async {
+                let response = route(&server, &logins, request).await?;
+                memory::charge_until_read(&server.node.budget, response).await
+            };
+            let answer = timeout(PATIENCE, answer).await;
             let late = || Refusal::new(StatusCode::GATEWAY_TIMEOUT, "The request took too long.");
-            Ok::<_, Infallible>(reply::finish(answer.unwrap_or_else(|_| Err(late()))))
+            let mut response = reply::finish(answer.unwrap_or_else(|_| Err(late())));
+            // Or a stranger could keep a connection for ever by asking for the node's health.
+            if logins.are_due() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
         });
         let (input, output) = tokio::io::split(socket);
         let mut output = TimeoutWriter::new(output);
@@ -102,18 +113,19 @@ async fn route(server: &Server, logins: &Logins, request: Request) -> Result<Res
             _ => assets::find(&path).ok_or_else(not_found),
         };
     }
+    let (budget, mut held) = (&server.node.budget, None);
     match (request.method(), &*path) {
         (&Method::POST, "/api/browse") => {
-            browse::page(&visitor, reply::read_json(request).await?).await
+            browse::page(&visitor, reply::read_json(request, budget, &mut held).await?).await
         }
         (&Method::POST, "/api/create") => {
-            console::create(&visitor, reply::read_json(request).await?).await
+            console::create(&visitor, reply::read_json(request, budget, &mut held).await?).await
         }
         (&Method::POST, "/api/send") => {
-            console::send(&visitor, reply::read_json(request).await?).await
+            console::send(&visitor, reply::read_json(request, budget, &mut held).await?).await
         }
         (&Method::POST, "/api/reset") => {
-            console::reset(&visitor, reply::read_json(request).await?).await
+            console::reset(&visitor, reply::read_json(request, budget, &mut held).await?).await
         }
         _ => Err(not_found()),
     }

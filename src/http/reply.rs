@@ -1,6 +1,7 @@
 //! Bodies, refusals, and the headers that every response carries.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -8,8 +9,9 @@ use hyper::StatusCode;
 use hyper::header::{self, HeaderValue};
 use serde::de::DeserializeOwned;
 
-use super::Request;
+use super::{Request, memory};
 use crate::error::{ApiError, ErrorCode};
+use crate::memory::{Budget, Charge};
 
 pub type Response = hyper::Response<Full<Bytes>>;
 
@@ -62,11 +64,19 @@ pub fn json(value: serde_json::Value) -> Response {
     body("application/json", value.to_string())
 }
 
-pub async fn read_json<T: DeserializeOwned>(request: Request) -> Result<T, Refusal> {
-    let read = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
+/// `held` covers the body, and then the value.
+pub async fn read_json<T: DeserializeOwned>(
+    request: Request,
+    budget: &Arc<Budget>,
+    held: &mut Option<Charge>,
+) -> Result<T, Refusal> {
     let unread =
         |error| Refusal::new(StatusCode::BAD_REQUEST, format!("Cannot read the body: {error}."));
-    let bytes = read.map_err(unread)?.to_bytes();
+    let (mut body, mut bytes) = (Limited::new(request.into_body(), MAX_BODY_BYTES), Vec::new());
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(&frame.map_err(unread)?.into_data().unwrap_or_default());
+        memory::cover(held, budget, bytes.capacity())?;
+    }
     serde_json::from_slice(&bytes).map_err(|error| unread(error.into()))
 }
 

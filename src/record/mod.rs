@@ -20,7 +20,7 @@ pub use compression::Compression;
 pub use control::{ControlType, Marker, end_txn_marker};
 pub use header::{HEADER_LEN, Header, sequence_after, stamp};
 pub use records::Record;
-pub use validate::{InvalidBatch, validate};
+pub use validate::{InvalidBatch, MAX_RECORD_ERRORS, validate};
 
 pub const NO_TIMESTAMP: i64 = -1;
 pub const NO_PRODUCER_ID: i64 = -1;

@@ -10,10 +10,10 @@ use crate::config::TopicConfig;
 use crate::error::{ApiError, ErrorCode};
 
 /// A batch may decompress to this size or to [`MAX_EXPANSION`] times its own, whichever is more.
-const DECOMPRESSED_ALLOWANCE: usize = 128 << 20;
+const DECOMPRESSED_ALLOWANCE: usize = crate::memory::DECOMPRESSION_BYTES;
 const MAX_EXPANSION: usize = 16;
-/// Keeps the reply to a batch of millions of tiny bad records small.
-const MAX_RECORD_ERRORS: usize = 10_000;
+/// For a batch, and for all of a request. Keeps the reply to millions of tiny bad records small.
+pub const MAX_RECORD_ERRORS: usize = 10_000;
 const FIRST_PRODUCE_VERSION_WITH_ZSTD: i16 = 7;
 
 #[derive(Debug)]

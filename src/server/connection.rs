@@ -20,14 +20,11 @@ use super::{Server, Traffic, before_login};
 use crate::api::{Pending, Route, Session, answer_bare_token};
 use crate::config::Config;
 use crate::host::{Chunk, Socket};
+use crate::memory::{HOLD_LIMIT, UNCHARGED_BYTES, Use, none_left};
 use crate::wire::REQUEST_PREFIX_BYTES;
 
 const MAX_IN_FLIGHT: usize = 256;
 const MAX_IN_FLIGHT_BYTES: usize = 4 << 20;
-/// How long a half-sent frame or an unread reply may hold memory that other clients wait for.
-const HOLD_LIMIT: Duration = Duration::from_secs(5);
-/// Replies smaller than this are not worth charging to the budget.
-const UNCHARGED_BYTES: usize = 64 << 10;
 
 struct Connection<'a> {
     server: &'a Server,
@@ -62,12 +59,17 @@ pub async fn serve(
 ) -> io::Result<()> {
     let config = server.node.config.get();
     let max = config.socket_request_max_bytes as usize;
-    let limit = FrameLimit { min: REQUEST_PREFIX_BYTES, max, key: "socket.request.max.bytes" };
+    let limit = FrameLimit {
+        min: REQUEST_PREFIX_BYTES,
+        max,
+        key: "socket.request.max.bytes",
+        logged_in: true,
+    };
     let mut connection = Connection {
         server,
         session,
         socket,
-        input: Input::new(server.budget.clone(), limit, first),
+        input: Input::new(server.buffers.clone(), limit, first),
         output: Output::default(),
         in_flight: VecDeque::new(),
         in_flight_bytes: 0,
@@ -77,7 +79,8 @@ pub async fn serve(
     if connection.session.login.is_pending() {
         // A bare token has no header, so it can be shorter than any request.
         let max = config.sasl_server_max_receive_size as usize;
-        connection.input.limit = FrameLimit { min: 0, max, key: "sasl.server.max.receive.size" };
+        connection.input.limit =
+            FrameLimit { min: 0, max, key: "sasl.server.max.receive.size", logged_in: false };
         let login = Box::pin(before_login(login_by, connection.log_in()));
         let Some(login) = stopping.run_until_cancelled(login).await else { return Ok(()) };
         login?;
@@ -164,7 +167,7 @@ impl Connection<'_> {
                 () = &mut timer => {
                     let now = Instant::now();
                     let holding = self.input.holding_since();
-                    if holding.is_some_and(|since| now >= since + HOLD_LIMIT) && self.server.budget.is_exhausted() {
+                    if holding.is_some_and(|since| now >= since + HOLD_LIMIT) && self.server.node.budget.is_exhausted() {
                         return Err(io::Error::other("its half-sent request holds memory that other clients wait for"));
                     }
                     if !self.in_flight.is_empty() {
@@ -246,7 +249,7 @@ impl Connection<'_> {
     }
 
     async fn flush(&mut self) -> io::Result<()> {
-        let (host, budget) = (&self.server.node.host, &self.server.budget);
+        let (host, budget) = (&self.server.node.host, &self.server.node.budget);
         if let Some(sent) = self.output.send_some(&mut self.socket, host).now_or_never() {
             sent?;
         }
@@ -258,12 +261,12 @@ impl Connection<'_> {
 
         let memory = self.output.memory_bytes();
         let chargeable = memory.saturating_sub(UNCHARGED_BYTES);
-        let charge = budget.try_charge(chargeable);
+        let charge = budget.try_charge(chargeable, Use::Request);
         let _overdraft = match charge {
             Some(_) => None,
-            None => Some(budget.try_overdraw(chargeable).ok_or_else(|| {
-                io::Error::other("there is no memory left for its reply (queued.max.request.bytes)")
-            })?),
+            None => Some(
+                budget.try_charge(chargeable, Use::Finishing).ok_or_else(|| none_left("reply"))?,
+            ),
         };
         let started = Instant::now();
         let mut progress_at = started;

@@ -11,14 +11,12 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
-use super::budget::{Budget, Lease};
+use super::lease::{Buffers, Lease};
 use crate::host::Socket;
 
 const MIN_READ: usize = 4 << 10;
 const MAX_READ: usize = 256 << 10;
 const LARGE_FRAME: usize = 96 << 10;
-/// The first step for a large frame, enough for a full batch at Kafka's default limit.
-const FIRST_LEASE: usize = 1280 << 10;
 
 pub struct Input {
     buffer: BytesMut,
@@ -26,7 +24,7 @@ pub struct Input {
     read_size: usize,
     large: Option<Large>,
     next: Option<Bytes>,
-    budget: Arc<Budget>,
+    buffers: Arc<Buffers>,
     pub limit: FrameLimit,
 }
 
@@ -37,17 +35,17 @@ pub struct FrameLimit {
     pub max: usize,
     /// The setting behind `max`.
     pub key: &'static str,
+    pub logged_in: bool,
 }
 
 struct Large {
     lease: Lease,
     len: usize,
-    started: Instant,
 }
 
 impl Input {
-    pub fn new(budget: Arc<Budget>, limit: FrameLimit, first: &[u8]) -> Self {
-        Self { buffer: first.into(), read_size: MIN_READ, large: None, next: None, budget, limit }
+    pub fn new(buffers: Arc<Buffers>, limit: FrameLimit, first: &[u8]) -> Self {
+        Self { buffer: first.into(), read_size: MIN_READ, large: None, next: None, buffers, limit }
     }
 
     /// The next frame, without its length, if all of it has arrived.
@@ -83,7 +81,7 @@ impl Input {
 
     /// Since when a half-sent frame has been holding part of the budget.
     pub fn holding_since(&self) -> Option<Instant> {
-        self.large.as_ref().filter(|large| large.lease.size() > 0).map(|large| large.started)
+        self.large.as_ref().and_then(|large| large.lease.charged_at)
     }
 
     /// Reads some more, if [`Input::wants_more`]. Returns false at the end of the stream. Safe to cancel.
@@ -95,7 +93,7 @@ impl Input {
         };
         if len >= LARGE_FRAME && self.buffer.len() >= MIN_READ / 2 {
             self.buffer.advance(4);
-            self.large = Some(Large { lease: self.budget.lease(), len, started: Instant::now() });
+            self.large = Some(Large { lease: self.buffers.lease(), len });
             // The next frame is likely large too, and what is read ahead of it has to be copied.
             self.read_size = MIN_READ;
         }
@@ -126,16 +124,16 @@ impl Input {
     }
 
     async fn fill_large(&mut self, socket: &mut Socket) -> io::Result<bool> {
-        let Some(Large { lease, len, started }) = &mut self.large else { return Ok(true) };
-        if lease.buffer.len() == lease.size() {
-            lease.grow((2 * lease.size()).max(FIRST_LEASE).min(*len)).await;
-            if lease.buffer.is_empty() {
-                *started = Instant::now();
-                lease.buffer.extend_from_slice(&self.buffer);
-                self.buffer.clear();
+        let Some(Large { lease, len }) = &mut self.large else { return Ok(true) };
+        if lease.buffer.len() == lease.size {
+            match self.limit.logged_in {
+                true => lease.grow(*len, lease.size + self.buffer.len()).await,
+                false => lease.grow_if_free(*len)?,
             }
+            lease.buffer.extend_from_slice(&self.buffer);
+            self.buffer.clear();
         }
-        let room = lease.size() - lease.buffer.len();
+        let room = lease.size - lease.buffer.len();
         let read = socket.read_buf(&mut (&mut lease.buffer).limit(room)).await?;
         if lease.buffer.len() == *len {
             self.next = self.large.take().map(|large| Bytes::from_owner(large.lease));
@@ -146,7 +144,7 @@ impl Input {
     fn announced(&self) -> io::Result<Option<usize>> {
         let Some(&prefix) = self.buffer.first_chunk() else { return Ok(None) };
         let len = u32::from_be_bytes(prefix) as usize;
-        let FrameLimit { min, max, key } = self.limit;
+        let FrameLimit { min, max, key, .. } = self.limit;
         if (min..=max).contains(&len) {
             return Ok(Some(len));
         }

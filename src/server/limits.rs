@@ -14,13 +14,15 @@ use crate::host::{Socket, open_file_limit};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The open connections of all client listeners together.
+/// The open connections of all listeners together.
 #[derive(Default)]
 pub struct Census(Mutex<Counts>);
 
 #[derive(Default)]
 struct Counts {
+    /// On client listeners.
     total: usize,
+    controllers: usize,
     by_address: HashMap<IpAddr, usize>,
 }
 
@@ -45,7 +47,9 @@ struct Limits {
 
 /// Held for as long as a connection is open.
 pub struct Ticket {
-    counted: Option<(Arc<Census>, IpAddr)>,
+    census: Arc<Census>,
+    /// `None` on a controller listener.
+    client: Option<IpAddr>,
     _open: Arc<()>,
 }
 
@@ -78,16 +82,19 @@ impl Gate {
         if Arc::strong_count(&self.open) > limits.listener {
             return Err("the listener's max.connections");
         }
+        let mut counts = self.census.0.lock();
+        if counts.total + counts.controllers >= limits.descriptors {
+            return Err("the limit on open files; raise `ulimit -n`");
+        }
+        let ticket =
+            |client| Ticket { census: self.census.clone(), client, _open: self.open.clone() };
         // Clients must not be able to crowd out the quorum.
         if self.listener.controller {
-            return Ok(Ticket { counted: None, _open: self.open.clone() });
+            counts.controllers += 1;
+            return Ok(ticket(None));
         }
-        let mut counts = self.census.0.lock();
         if counts.total >= limits.total {
             return Err("max.connections");
-        }
-        if counts.total >= limits.descriptors {
-            return Err("the limit on open files; raise `ulimit -n`");
         }
         let allowed = limits.exceptions.get(&peer).unwrap_or(&limits.per_address);
         if counts.by_address.get(&peer).unwrap_or(&0) >= allowed {
@@ -98,7 +105,7 @@ impl Gate {
         }
         counts.total += 1;
         *counts.by_address.entry(peer).or_default() += 1;
-        Ok(Ticket { counted: Some((self.census.clone(), peer)), _open: self.open.clone() })
+        Ok(ticket(Some(peer)))
     }
 }
 
@@ -122,7 +129,7 @@ impl Limits {
         Self {
             listener: own.unwrap_or(usize::MAX),
             total: if spared { usize::MAX } else { count(config.max_connections) },
-            descriptors: descriptors_for_clients(),
+            descriptors: descriptors(listener.controller, spared),
             per_address: count(config.max_connections_per_ip),
             exceptions,
             read_from: config,
@@ -130,11 +137,19 @@ impl Limits {
     }
 }
 
-/// Leaves the logs' cache of open files its share, and some more for the quorum and for peers.
-/// Without that, a crowd of idle clients could stop all writes.
-fn descriptors_for_clients() -> usize {
+/// How many connections may be open in all when a listener takes one more. Leaves the logs' cache of
+/// open files its share, or a crowd of idle clients could stop all writes. Of another share, the
+/// quorum and replication may take a part each, and the rest is for this node's own calls.
+fn descriptors(controller: bool, replication: bool) -> usize {
     let limit = usize::try_from(open_file_limit()).unwrap_or(usize::MAX);
-    limit - (limit / 4).min(4096) - (limit / 4).min(256)
+    let quarters = if controller {
+        2
+    } else if replication {
+        3
+    } else {
+        4
+    };
+    limit - (limit / 4).min(4096) - (limit / 4).min(256) * quarters / 4
 }
 
 fn exception(entry: &str) -> Option<(IpAddr, usize)> {
@@ -145,8 +160,8 @@ fn exception(entry: &str) -> Option<(IpAddr, usize)> {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let Some((census, peer)) = &self.counted else { return };
-        let mut counts = census.0.lock();
+        let mut counts = self.census.0.lock();
+        let Some(peer) = &self.client else { return counts.controllers -= 1 };
         counts.total -= 1;
         match counts.by_address.get_mut(peer) {
             Some(count @ 2..) => *count -= 1,

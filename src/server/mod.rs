@@ -3,9 +3,9 @@
 //! A connection is one task. It reads a frame, runs its handler there and then, and keeps reading
 //! while earlier writes wait for the disk or for followers. Replies leave in request order.
 
-mod budget;
 mod connection;
 mod input;
+mod lease;
 mod limits;
 mod output;
 mod traffic;
@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::budget::Budget;
+use self::lease::Buffers;
 use self::limits::{Census, Gate};
 pub use self::traffic::{LATENCY_BOUNDS_US, Tally, Traffic};
 use crate::api::{Node, Session};
@@ -47,7 +47,7 @@ pub struct Server {
     pub node: Arc<Node>,
     pub traffic: Traffic,
     serve_http: ServeHttp,
-    budget: Arc<Budget>,
+    buffers: Arc<Buffers>,
     census: Arc<Census>,
     /// Cancelled once the node has joined its cluster. Until then clients' requests wait.
     ready: CancellationToken,
@@ -58,7 +58,7 @@ pub struct Server {
 impl Server {
     pub fn start(node: Arc<Node>, listeners: Vec<Bound>, serve_http: ServeHttp) -> Arc<Self> {
         let server = Arc::new(Self {
-            budget: Budget::new(&node.config.get()),
+            buffers: Buffers::new(node.budget.clone()),
             census: Arc::default(),
             node,
             traffic: Traffic::default(),
@@ -142,10 +142,12 @@ impl Server {
                 size(config.socket_receive_buffer_bytes),
             )?;
             let login_time = Duration::from_millis(config.connections_max_login_ms as u64);
-            let (mut socket, login) =
-                before_login(Instant::now() + login_time, security.accept(socket)).await?;
-            let patience =
-                if login.is_pending() { login_time } else { connection::idle_limit(&config) };
+            let mut login_by = Instant::now() + login_time;
+            let (mut socket, login) = before_login(login_by, security.accept(socket)).await?;
+            let patience = match login.is_pending() {
+                true => login_by.duration_since(Instant::now()),
+                false => connection::idle_limit(&config),
+            };
             let mut first = [0; 4];
             let read = timeout(patience, socket.read_exact(&mut first));
             let Some(Ok(read)) = stopping.run_until_cancelled(read).await else { return Ok(()) };
@@ -159,11 +161,12 @@ impl Server {
                     stopping.run_until_cancelled(serving).await;
                     return Ok(());
                 }
+                let waiting_since = Instant::now();
                 if stopping.run_until_cancelled(self.ready.cancelled()).await.is_none() {
                     return Ok(());
                 }
+                login_by += waiting_since.elapsed();
             }
-            let login_by = Instant::now() + login_time;
             connection::serve(&self, socket, &first, session.into(), login_by, &stopping).await
         };
         match served.await {

@@ -16,24 +16,34 @@ const MAX_FIELDS: usize = 1 << 20;
 
 /// Decodes what a client sent.
 pub fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> io::Result<T> {
+    decode_counting(bytes, version).map(|(message, _)| message)
+}
+
+/// Like [`decode`], and tells how many fields the message has.
+pub fn decode_counting<T: Decodable>(bytes: &mut Bytes, version: i16) -> io::Result<(T, usize)> {
     decode_within(bytes, version, MAX_FIELDS)
 }
 
 /// Decodes the answer to our own request, which may describe a whole cluster.
 pub(super) fn decode_response<T: Decodable>(bytes: &mut Bytes, version: i16) -> io::Result<T> {
-    decode_within(bytes, version, 16 * MAX_FIELDS)
+    decode_within(bytes, version, 16 * MAX_FIELDS).map(|(message, _)| message)
 }
 
-fn decode_within<T: Decodable>(bytes: &mut Bytes, version: i16, limit: usize) -> io::Result<T> {
+fn decode_within<T: Decodable>(
+    bytes: &mut Bytes,
+    version: i16,
+    limit: usize,
+) -> io::Result<(T, usize)> {
     let mut bounded = Bounded { bytes, fields_left: limit };
-    T::decode(&mut bounded, version).map_err(|error| {
+    let message = T::decode(&mut bounded, version).map_err(|error| {
         let cause = if bounded.fields_left < bounded.bytes.len() {
             format!("{error:#}, or the message has more than {limit} fields")
         } else {
             format!("{error:#}")
         };
         io::Error::new(io::ErrorKind::InvalidData, cause)
-    })
+    })?;
+    Ok((message, limit - bounded.fields_left))
 }
 
 struct Bounded<'a> {

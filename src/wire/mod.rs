@@ -7,7 +7,7 @@ mod encode;
 mod envelope;
 
 pub use connection::{Connection, Dial, Dialer, Handshake, Renewal};
-pub use decode::decode;
+pub use decode::{decode, decode_counting};
 pub use encode::{encode_request, encode_response, finish_frame, start_response};
 pub use envelope::Envelope;
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::resource::{invalid, resolve};
 use crate::api::Context;
+use crate::api::side_by_side::side_by_side;
 use crate::config::{Alteration, Change, ConfigError, Properties, Scope};
 use crate::error::{ApiError, ErrorCode};
 use crate::metadata::ConfigResource;
@@ -40,7 +40,7 @@ pub async fn alter(
     for one in &asked {
         *mentions.entry((one.resource_type, one.name)).or_insert(0) += 1;
     }
-    let outcomes = asked.iter().map(|one| async {
+    let outcomes = side_by_side(&asked, |one| async {
         if mentions[&(one.resource_type, one.name)] > 1 {
             return Err(invalid("Each resource must appear at most once"));
         }
@@ -58,7 +58,7 @@ pub async fn alter(
             "Other requests keep changing these settings",
         ))
     });
-    join_all(outcomes).await
+    outcomes.await
 }
 
 async fn alter_one(cx: &Context, asked: &Asked<'_>, validate_only: bool) -> Result<(), ApiError> {

@@ -3,7 +3,6 @@
 //! Producers send v0-3. From v4 it is a broker's request, to verify or add the partitions of many
 //! transactions at once (KIP-890). A transaction's partitions are added together or not at all.
 
-use futures_util::future::join_all;
 use kafka_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };
@@ -14,6 +13,7 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 
 use super::for_client;
 use crate::api::Context;
+use crate::api::side_by_side::side_by_side;
 use crate::error::{ErrorCode, Outcome};
 use crate::metadata::is_internal_topic;
 use crate::security::{Operation, Resource};
@@ -37,8 +37,9 @@ pub async fn handle(
     }
     cx.exempt_as_node();
     // Together, so that they share a sync.
-    let results = request.transactions.iter().map(|transaction| add_for_broker(cx, transaction));
-    response.with_results_by_transaction(join_all(results).await)
+    let results =
+        side_by_side(&request.transactions, |transaction| add_for_broker(cx, transaction));
+    response.with_results_by_transaction(results.await)
 }
 
 async fn add_for_producer(cx: &Context, request: &AddPartitionsToTxnRequest) -> Vec<Verdict> {

@@ -8,17 +8,14 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use crate::api::Context;
+use crate::api::side_by_side::side_by_side;
 use crate::error::{ErrorCode, Outcome};
 use crate::security::{Operation, Resource};
 use crate::txn::{Producer, TxnMarker, Version};
 
 pub async fn handle(cx: &Context, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
     let results = match authorize(cx) {
-        Ok(()) => {
-            // All are appended before any is awaited, so that they share a sync.
-            let written = request.markers.iter().map(|marker| write(cx, marker));
-            futures_util::future::join_all(written).await
-        }
+        Ok(()) => side_by_side(&request.markers, |marker| write(cx, marker)).await,
         Err(error) => {
             let refuse = |marker| result(marker, std::iter::repeat(Err(error)));
             request.markers.iter().map(refuse).collect()

@@ -2,9 +2,15 @@
 
 use std::cell::Cell;
 
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
+
 const MIN_CAPACITY: usize = 64 << 10;
 /// A larger buffer is freed after use, so that one huge batch does not pin its memory.
 const MAX_KEPT_CAPACITY: usize = 8 << 20;
+
+/// Held with a larger buffer, since the memory budget sets room aside for one. A holder only
+/// computes, so the wait ends.
+static LARGE_TURN: ReentrantMutex<()> = ReentrantMutex::new(());
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -20,11 +26,12 @@ pub struct Output {
     buffer: Vec<u8>,
     len: usize,
     limit: usize,
+    turn: Option<ReentrantMutexGuard<'static, ()>>,
 }
 
 impl Output {
     pub fn new(limit: usize) -> Self {
-        Self { buffer: SPARE.take(), len: 0, limit }
+        Self { buffer: SPARE.take(), len: 0, limit, turn: None }
     }
 
     pub fn filled(&self) -> &[u8] {
@@ -40,6 +47,11 @@ impl Output {
         }
         if needed > self.buffer.len() {
             let capacity = (self.buffer.len() * 2).max(MIN_CAPACITY).clamp(needed, most);
+            if capacity > MAX_KEPT_CAPACITY {
+                self.turn.get_or_insert_with(|| LARGE_TURN.lock());
+            }
+            // `resize` alone would double it, even for the one byte past the limit.
+            self.buffer.reserve_exact(capacity - self.buffer.len());
             self.buffer.resize(capacity, 0);
         }
         Ok(&mut self.buffer[self.len..])

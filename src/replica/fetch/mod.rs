@@ -24,6 +24,7 @@ use super::{Partition, Replicas};
 use crate::error::{ApiError, ErrorCode};
 use crate::host::Chunk;
 use crate::log::{Read, ReadRequest};
+use crate::memory::{self, Charge, UNCHARGED_BYTES, Use};
 
 /// Klamm's own tagged field in a follower's fetch response: the offset that every replica has
 /// reached. Compaction keeps tombstones and markers from there on, on followers too.
@@ -67,6 +68,7 @@ pub struct FetchParams<'a> {
     pub max_wait: Duration,
     pub min_bytes: usize,
     pub max_bytes: usize,
+    pub memory: &'a Arc<memory::Budget>,
     /// A consumer's rack, possibly empty. `None` if it is too old to read from followers (KIP-392).
     pub rack: Option<&'a str>,
 }
@@ -127,6 +129,11 @@ impl Budget {
     }
 }
 
+/// The memory that a fetch holds while it waits. Records count even if they are only file ranges.
+fn parked_bytes(session: &Session, found: &Found, budget: Budget) -> usize {
+    session.uncharged_bytes() + found.len() * 2 * size_of::<Fetched>() + budget.used
+}
+
 impl Replicas {
     /// Waits until there is enough to send or `hurry` resolves, and returns what the response
     /// should hold. `resolve` finds and authorizes a partition.
@@ -143,9 +150,17 @@ impl Replicas {
         let mut budget = Budget { max: params.max_bytes, used: 0 };
         let mut due = session.dirty_slots();
         let mut last_pass = params.max_wait.is_zero();
+        let mut charge = None;
         loop {
             let urgent = self.read(session, &due, params, &resolve, &mut found, &mut budget).await;
             if urgent || last_pass || budget.used >= params.min_bytes {
+                break;
+            }
+            // Without memory to wait in, it is answered now. A follower would only ask again.
+            let held = parked_bytes(session, &found, budget).saturating_sub(UNCHARGED_BYTES);
+            if !Charge::cover(&mut charge, params.memory, held, Use::Parked)
+                && !matches!(params.reader, Reader::Follower { .. })
+            {
                 break;
             }
             let changed = async {

@@ -8,12 +8,25 @@ use uuid::Uuid;
 
 use super::watch::{Watch, Watcher};
 use super::{Fetched, Position, View};
+use crate::memory::{Budget, Charge, Use};
+
+/// An entry, its places in the maps, and its watcher.
+const ENTRY_BYTES: usize = size_of::<Option<Entry>>() + 2 * size_of::<(TopicKey, i32, usize)>();
 
 /// A topic as the request named it: by id from version 13 on.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum TopicKey {
     Name(StrBytes),
     Id(Uuid),
+}
+
+impl TopicKey {
+    fn name_len(&self) -> usize {
+        match self {
+            Self::Name(name) => name.len(),
+            Self::Id(_) => 0,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -26,6 +39,9 @@ pub struct Session {
     dirty: HashSet<usize>,
     next_place: u64,
     watch: Arc<Watch>,
+    /// Of every entry, though some share theirs. A name that no topic has may be 32 KiB long.
+    name_bytes: usize,
+    charge: Option<Charge>,
 }
 
 pub(super) struct Entry {
@@ -39,16 +55,28 @@ pub(super) struct Entry {
 }
 
 impl Session {
-    pub fn len(&self) -> usize {
-        self.slots.len()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }
 
+    /// The memory that it holds beyond its charge.
+    pub(super) fn uncharged_bytes(&self) -> usize {
+        self.bytes().saturating_sub(self.charge.as_ref().map_or(0, Charge::bytes))
+    }
+
+    /// Charges what it has grown by, if there is room.
+    pub(super) fn charge(&mut self, budget: &Arc<Budget>) -> bool {
+        let bytes = self.bytes();
+        Charge::cover(&mut self.charge, budget, bytes, Use::Dispensable)
+    }
+
+    fn bytes(&self) -> usize {
+        self.entries.capacity() * ENTRY_BYTES + self.name_bytes
+    }
+
     pub fn update(&mut self, topic: &TopicKey, index: i32, position: Position) {
         let slot = *self.slots.entry((topic.clone(), index)).or_insert_with(|| {
+            self.name_bytes += topic.name_len();
             self.free.pop().unwrap_or_else(|| {
                 self.entries.push(None);
                 self.entries.len() - 1
@@ -63,6 +91,7 @@ impl Session {
 
     pub fn forget(&mut self, topic: &TopicKey, index: i32) {
         if let Some(slot) = self.slots.remove(&(topic.clone(), index)) {
+            self.name_bytes -= topic.name_len();
             self.entries[slot] = None;
             self.dirty.remove(&slot);
             self.free.push(slot);
