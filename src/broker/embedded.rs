@@ -91,6 +91,17 @@ impl ClusterBuilder {
         for (only, key, value) in &self.settings {
             only.map_or(cluster.ids(), |id| id..=id).for_each(|id| cluster.set(id, key, value));
         }
+        for node in &cluster.nodes {
+            // The node would wait for more brokers, and none will come.
+            for topic in Config::new(node.settings.clone())?.declared_topics()? {
+                let factor = topic.replication_factor.unwrap_or(1) as usize;
+                ensure!(
+                    factor <= self.nodes,
+                    "{:?} of create.topics needs {factor} nodes",
+                    topic.name
+                );
+            }
+        }
         cluster.ids().try_for_each(|id| cluster.spawn(id))?;
         cluster.ids().try_for_each(|id| cluster.wait_ready(id))?;
         Ok(cluster)

@@ -13,7 +13,8 @@ pub struct DeclaredTopic {
 
 impl Config {
     pub fn declared_topics(&self) -> Result<Vec<DeclaredTopic>, ConfigError> {
-        self.create_topics.iter().map(|text| self.declared_topic(text)).collect()
+        let entries = self.create_topics.chunk_by(|entry, next| continues_policy(entry, next));
+        entries.map(|pieces| self.declared_topic(&pieces.join(","))).collect()
     }
 
     fn declared_topic(&self, text: &str) -> Result<DeclaredTopic, ConfigError> {
@@ -38,4 +39,14 @@ impl Config {
         let replication_factor = factor.or(self.default_replication_factor);
         Ok(DeclaredTopic { name, partitions, replication_factor, configs })
     }
+}
+
+/// Whether the comma between two entries is that of `compact,delete`.
+fn continues_policy(entry: &str, next: &str) -> bool {
+    let is_policy = |word: &str| ["compact", "delete"].contains(&word.trim());
+    let last_setting = entry.split(':').skip(3).last().unwrap_or_default();
+    let mut parts = next.split(':');
+    is_policy(last_setting.trim().trim_start_matches("cleanup.policy="))
+        && parts.next().is_some_and(is_policy)
+        && parts.all(|part| part.contains('='))
 }

@@ -1,5 +1,6 @@
 //! Settings as DescribeConfigs shows them: each value with its origin and what it overrides.
 
+use super::ignored::is_name;
 use super::layers::Source;
 use super::setting::{Limit, Setting};
 use super::value::{Kind, items};
@@ -43,7 +44,8 @@ impl Config {
     pub fn describe_broker(&self, brokers: usize) -> Vec<Entry> {
         let table = Scope::Broker.table();
         let listed = table.values().filter(|row| !row.hidden).map(|row| &row.key);
-        let mut keys: Vec<_> = listed.chain(self.layers.keys()).collect();
+        let mut keys: Vec<_> =
+            listed.chain(self.layers.keys().filter(|key| is_name(key))).collect();
         keys.sort_unstable();
         keys.dedup();
         let entries = keys.into_iter().map(|key| self.describe_broker_key(key)).collect();

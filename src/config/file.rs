@@ -17,11 +17,15 @@ pub fn read_properties(path: &Path) -> Result<Properties, ConfigError> {
     parse(&bytes).map_err(failed)
 }
 
-/// Writes a file that [`read_properties`] reads back as `properties`.
+/// Writes a file that [`read_properties`] reads back as `properties`. Only its owner can read it.
 pub fn write_properties(path: &Path, properties: &Properties) -> anyhow::Result<()> {
-    let mut writer = PropertiesWriter::new_with_encoding(std::fs::File::create(path)?, UTF_8);
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    let mut writer = PropertiesWriter::new_with_encoding(&mut file, UTF_8);
     properties.iter().try_for_each(|(key, value)| writer.write(key, value))?;
-    Ok(writer.finish()?)
+    writer.finish()?;
+    drop(writer);
+    file.persist(path)?;
+    Ok(())
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Properties, String> {

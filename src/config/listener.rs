@@ -14,10 +14,10 @@ pub enum SecurityProtocol {
 }
 
 impl SecurityProtocol {
+    pub const ALL: [Self; 4] = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
+
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl]
-            .into_iter()
-            .find(|protocol| protocol.name().eq_ignore_ascii_case(name))
+        Self::ALL.into_iter().find(|protocol| protocol.name().eq_ignore_ascii_case(name))
     }
 
     pub fn name(self) -> &'static str {
@@ -53,6 +53,13 @@ pub struct Listener {
     pub advertised: Option<(String, u16)>,
     /// Whether it carries quorum traffic instead of clients.
     pub controller: bool,
+}
+
+impl Listener {
+    /// Where a program on the same machine reaches it.
+    pub fn local_host(&self) -> &str {
+        if is_wildcard(&self.host) { "localhost" } else { &self.host }
+    }
 }
 
 /// A configured member of the metadata quorum.

@@ -8,6 +8,7 @@ mod declared;
 mod describe;
 mod environment;
 mod file;
+mod ignored;
 mod layers;
 mod listener;
 mod local;
@@ -35,6 +36,7 @@ pub use environment::from_environment;
 #[cfg(any(test, fuzzing))]
 pub use file::parse as parse_properties;
 pub use file::{read_properties, write_properties};
+pub use ignored::is_name;
 use layers::Layers;
 pub use layers::Source;
 pub use listener::{Listener, SecurityProtocol, Voter, join_address, split_address};
@@ -113,16 +115,6 @@ impl Config {
     /// The name of the listener that controllers are called on.
     pub fn controller_listener_name(&self) -> String {
         self.controller_listener_names.first().map(|name| name.to_uppercase()).unwrap_or_default()
-    }
-
-    /// One line for each group of given keys that have no effect.
-    pub fn warnings(&self) -> Vec<String> {
-        let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        for key in self.layers.keys().filter(|key| Scope::Broker.find(key).is_none()) {
-            let reason = table::irrelevance(key).unwrap_or("Klamm has no such setting");
-            by_reason.entry(reason).or_default().push(key);
-        }
-        by_reason.iter().map(|(reason, keys)| format!("Ignoring {keys:?}: {reason}")).collect()
     }
 
     /// The file's settings with the given dynamic ones on top, in place of any earlier ones.

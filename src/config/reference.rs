@@ -23,6 +23,10 @@ Each source overrides those above it:
 5. A topic's or a group's own settings. All of them apply at once.
 
 A key that is not on this page is named in a warning and has no effect. A bad value stops the start.
+
+`listener.name.NAME.`, with the name in lower case, limits `ssl.*`, `max.connections` and the settings
+of logins to one listener. Under a prefix where it can have no effect, a key is named in a warning,
+or stops the start if it is meant to keep someone out, as `ssl.client.auth` is.
 ";
 
 fn page() -> String {

@@ -129,10 +129,56 @@ fn a_topic_takes_the_nearest_value_in_its_own_unit() {
 
 #[test]
 fn prefixed_keys_apply_to_their_listener_only() {
-    let config = config("max.connections=5\nlistener.name.outside.max.connections=2");
-    assert_eq!(config.for_listener("OUTSIDE").max_connections, 2);
+    let config = config("max.connections=5\nlistener.name.plaintext.max.connections=2");
+    assert_eq!(config.for_listener("PLAINTEXT").max_connections, 2);
     assert_eq!(config.for_listener("INSIDE").max_connections, 5);
     assert!(config.warnings().is_empty());
+}
+
+#[test]
+fn a_prefixed_key_that_cannot_apply_is_named_or_refused() {
+    for (line, warning) in [
+        ("plaintext.scram-sha-256.sasl.jaas.config=x", None),
+        ("controller.ssl.client.auth=required", None),
+        ("ssl.ssl.client.auth=required", Some("does not have that listener")),
+        ("typo.ssl.key.password=x", Some("no listener has that name")),
+        ("plaintext.max.connections.per.ip=1", Some("cannot be set for one listener")),
+    ] {
+        let warnings = config(&format!("listener.name.{line}")).warnings();
+        assert_eq!(warnings.len(), usize::from(warning.is_some()), "{line}");
+        assert!(warnings.concat().contains(warning.unwrap_or_default()), "{warnings:?}");
+    }
+    for line in [
+        "typo.ssl.client.auth=required",
+        "PLAINTEXT.ssl.client.auth=required",
+        "sasl.ssl.ssl.client.auth=required",
+        "plaintext.plain.ssl.client.auth=required",
+        "plaintext.http.enable=false",
+        "ssl.authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    ] {
+        assert_refused(&format!("listener.name.{line}"), "would have no effect");
+    }
+}
+
+#[test]
+fn the_lines_of_a_pasted_key_are_counted_but_not_shown() {
+    let config = config("ssl.keystore.key=-----BEGIN\nMIIEvQhunter2+/Ab=\nlistener=x");
+    let shown = format!("{:?} {:?}", config.describe_broker(1), config.warnings());
+    assert!(shown.contains("(1 of them)") && shown.contains("[\\\"listener\\\"]"), "{shown}");
+    assert!(!shown.contains("hunter2"));
+}
+
+#[test]
+fn a_declared_topic_can_have_both_cleanup_policies() {
+    let declared = "a:1::cleanup.policy=compact,delete,b:1::delete,compact:retention.ms=5,delete:2";
+    let topics = config(&format!("create.topics={declared}")).declared_topics().unwrap();
+    let topics: Vec<_> = topics.into_iter().map(|topic| (topic.name, topic.configs)).collect();
+    let expected = [
+        ("a", "cleanup.policy=compact,delete"),
+        ("b", "cleanup.policy=delete,compact\nretention.ms=5"),
+        ("delete", ""),
+    ];
+    assert_eq!(topics, expected.map(|(name, configs)| (name.to_owned(), properties(configs))));
 }
 
 #[test]

@@ -98,6 +98,7 @@ pub fn check_node(config: &Config) -> Result<(), ConfigError> {
     check_roles(config)?;
     check_listeners(config)?;
     check_reachable(config)?;
+    config.check_guards_apply()?;
     config.declared_topics()?;
     check_topic(&config.topic(&Properties::new()))?;
     check_group(config, &config.group(&Properties::new()))?;

@@ -124,6 +124,12 @@ fn declared_topics_exist_once_a_cluster_is_ready() {
 }
 
 #[test]
+fn a_declared_topic_that_needs_more_nodes_fails_an_embedded_start() {
+    let refusal = klamm::Cluster::builder().nodes(2).set("create.topics", "t:1:3").start().err();
+    assert_eq!(refusal.unwrap().to_string(), "\"t\" of create.topics needs 3 nodes");
+}
+
+#[test]
 fn json_logs_have_nothing_else_in_them() {
     let dir = tempdir().unwrap();
     let mut first =
@@ -203,6 +209,8 @@ fn a_local_cluster_outlives_a_node_and_keeps_its_data() {
     };
 
     let (mut cluster, mut client) = start();
+    let settings = std::fs::metadata(dir.path().join("klamm-cluster/node-1.properties")).unwrap();
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&settings) & 0o077, 0, "it may hold passwords");
     client.create_topic("t", 1);
     client.leader("t", 0).produce("t", 0, Batch::of(&["kept"]));
     let pid = cluster.after("Node 3: pid ").split(',').next().unwrap().parse().unwrap();
