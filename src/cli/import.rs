@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::output::{self, counted};
-use crate::import::{Destination, Found, Plan, Source};
+use crate::import::{Destination, Found, Plan, Source, read_retention};
 
 #[derive(Args)]
 pub struct Import {
@@ -21,6 +21,9 @@ pub struct Import {
     /// The node.id that the directory will be served with
     #[arg(long, value_name = "ID", default_value_t = 1)]
     node_id: i32,
+    /// Kafka's settings, whose default retention and cleanup policy are then kept
+    #[arg(long, value_name = "FILE")]
+    server_properties: Option<PathBuf>,
     /// Check everything and say what would be left behind, but write nothing
     #[arg(long)]
     dry_run: bool,
@@ -38,7 +41,8 @@ impl Import {
                 "{dir:?} holds a finished import of this cluster. Nothing was changed."
             ));
         }
-        let plan = Plan::make(&source, self.node_id, &mut meter("Checking"))?;
+        let retention = self.server_properties.as_deref().map(read_retention).transpose()?;
+        let plan = Plan::make(&source, self.node_id, retention, &mut meter("Checking"))?;
         let (topics, security) = (plan.image.topics(), &plan.image.security);
         let partitions: Vec<_> = topics.map(|topic| topic.partitions.len()).collect();
         say(format!(
@@ -51,11 +55,14 @@ impl Import {
             counted(security.credentials.len(), "SCRAM credential"),
             counted(security.quotas.len(), "quota"),
         ))?;
+        for (key, value) in &plan.defaults {
+            say(format!("Kept as a dynamic default: {key}={value}"))?;
+        }
         plan.omissions.iter().try_for_each(|what| say(format!("Not carried over: {what}")))?;
         plan.losses.iter().try_for_each(|what| say(format!("Lost: {what}")))?;
         ensure!(
             plan.losses.is_empty() || self.accept_losses,
-            "nothing was written, because of what would be lost; add the missing directories, or pass --accept-losses"
+            "nothing was written, because of what would be lost; add what is missing, or pass --accept-losses"
         );
         let shortfall = destination.shortfall(&plan)?;
         ensure!(

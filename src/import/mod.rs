@@ -9,11 +9,13 @@ mod destination;
 mod kraft;
 mod plan;
 mod replica;
+mod retention;
 mod segment;
 mod source;
 
 pub use destination::{Destination, Found};
 pub use plan::Plan;
+pub use retention::read_retention;
 pub use source::Source;
 
 /// Told how many bytes of a phase are done, and of how many.

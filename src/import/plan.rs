@@ -12,8 +12,10 @@ use super::replica::{self, Cut, Replica};
 use super::segment::Segment;
 use super::source::Source;
 use crate::coordinator::Reader;
+use crate::host::Host;
 use crate::metadata::{
-    Image, Nodes, OFFSETS_TOPIC, Partition, Record, Topic, check_topic_name, is_internal_topic,
+    Configs, Image, Nodes, OFFSETS_TOPIC, Partition, Record, Topic, check_topic_name,
+    is_internal_topic,
 };
 use crate::record::Batch;
 
@@ -29,10 +31,14 @@ pub struct Plan {
     pub acls: usize,
     /// The users' topics that had several replicas, by how many.
     pub replicated: BTreeMap<usize, BTreeSet<String>>,
+    /// The retention defaults that were taken from Kafka's file.
+    pub defaults: Configs,
     pub(super) node_id: i32,
     pub(super) logs: Vec<Log>,
     /// The share and streams groups in the offsets topic.
     foreign_groups: BTreeSet<String>,
+    /// When each topic's first segment to expire was last written to.
+    pub(super) oldest_ms: BTreeMap<String, i64>,
 }
 
 /// The checked part of one partition.
@@ -45,8 +51,13 @@ pub(super) struct Log {
 }
 
 impl Plan {
-    /// Reads every record that would be imported.
-    pub fn make(source: &Source, node_id: i32, progress: Progress<'_>) -> Result<Self> {
+    /// Reads every record that would be imported. `retention` is from Kafka's file, if that was given.
+    pub fn make(
+        source: &Source,
+        node_id: i32,
+        retention: Option<Configs>,
+        progress: Progress<'_>,
+    ) -> Result<Self> {
         let mut cluster = kraft::read(source)?;
         let mut plan = Self { node_id, ..Self::default() };
         plan.image.cluster_id = source.cluster_id.as_str().into();
@@ -104,6 +115,10 @@ impl Plan {
                 .push(format!("The members and state of the share or streams groups {groups:?}"));
         }
         plan.carry_configs(&cluster);
+        match retention {
+            Some(defaults) => plan.carry_retention(defaults),
+            None => plan.note_expiry(Host::system().now_ms()),
+        }
         plan.carry_security(&cluster);
         Ok(plan)
     }
@@ -174,6 +189,10 @@ impl Plan {
             self.losses.push(format!(
                 "Any records of {name} from offset {end} on: {path:?} was not in sync"
             ));
+        }
+        if let Some(ms) = replica.first_segment_ms {
+            let oldest = self.oldest_ms.entry(topic.to_owned()).or_insert(ms);
+            *oldest = ms.min(*oldest);
         }
         match cut {
             Some(Cut::Torn(what)) => self.omissions.push(format!("The torn end of {name}: {what}")),

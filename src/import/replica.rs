@@ -22,6 +22,8 @@ pub struct Replica {
     pub complete: bool,
     /// The last batch's leader epoch, and the end offset.
     pub reached: (i32, i64),
+    /// The latest time in the first segment, by which retention judges it. Known once checked.
+    pub first_segment_ms: Option<i64>,
     recovery_point: i64,
 }
 
@@ -53,6 +55,7 @@ pub fn find(
             start_offset: dir.start_offsets.get(name).copied().unwrap_or(0),
             complete: partition.is_complete_on(dir.node_id),
             reached: (-1, 0),
+            first_segment_ms: None,
             recovery_point: dir.recovery_points.get(name).copied().unwrap_or(0),
         });
     }
@@ -96,6 +99,9 @@ impl Replica {
                     return Err("its offsets go backwards".to_owned());
                 }
                 *reached = (batch.partition_leader_epoch(), batch.next_offset());
+                if position == 0 && batch.max_timestamp() >= 0 {
+                    self.first_segment_ms = self.first_segment_ms.max(Some(batch.max_timestamp()));
+                }
                 visit(batch);
                 Ok(())
             })?;

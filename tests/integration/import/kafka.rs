@@ -21,7 +21,7 @@ impl Kafka {
     /// Each node's replica has one batch for each of its values.
     pub fn new(replicas: [&[&str]; 3], isr: &[i32]) -> Self {
         let kafka = Self { root: tempfile::tempdir().unwrap() };
-        let metadata = [topic(), partition(isr), topic_config("retention.ms", "-1")];
+        let metadata = [topic(), partition(isr), topic_config("flush.ms", "7")];
         for (node, values) in (1..).zip(replicas) {
             kafka.write_log(node, "__cluster_metadata-0", &metadata);
             kafka.write_log(node, "t-0", values);
@@ -39,6 +39,13 @@ impl Kafka {
 
     pub fn segment(&self, node: i32, partition: &str) -> PathBuf {
         self.dir(node).join(partition).join("00000000000000000000.log")
+    }
+
+    /// Replaces a node's replica with one record from 1970.
+    pub fn age(&self, node: i32) {
+        let batch =
+            Batch { leader_epoch: 0, ..Batch::new() }.record(1000, Some(b"k"), Some(b"old"));
+        fs::write(self.segment(node, "t-0"), batch.encode()).unwrap();
     }
 
     fn write_log(&self, node: i32, partition: &str, values: &[impl AsRef<[u8]>]) {

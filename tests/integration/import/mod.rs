@@ -70,7 +70,7 @@ fn the_furthest_replica_in_sync_is_served_under_kafkas_ids() {
     assert_eq!(metadata.topics[0].topic_id, TOPIC_ID);
     assert!(metadata.topics[0].partitions[0].leader_epoch > 5);
     let described = run(&mut command(&["topic", "describe", "t", "-b", &node.address()]), b"");
-    assert!(described.unwrap().ends_with("\nretention.ms=-1\n"));
+    assert!(described.unwrap().ends_with("\nflush.ms=7\n"));
 }
 
 #[test]
@@ -92,6 +92,30 @@ fn a_loss_needs_consent() {
         let report = kafka.import(&[1], &["--accept-losses"]).unwrap();
         assert!(report.lines().any(|l| l.starts_with("Lost: ") && l.contains(loss)), "{report}");
         assert_eq!(kafka.served(), "a\n");
+    }
+}
+
+#[test]
+fn records_that_only_kafkas_defaults_kept_need_its_file() {
+    for (line, in_force) in [
+        ("log.retention.hours=-1", "\nretention.ms=-1\n"),
+        ("log.cleanup.policy=compact", "\ncleanup.policy=compact\n"),
+    ] {
+        let kafka = Kafka::new([&["a"]; 3], &ALL);
+        kafka.age(1);
+        assert_refused(kafka.import(&[1], &[]), "--accept-losses");
+        let report = kafka.import(&[1], &["--dry-run", "--accept-losses"]).unwrap();
+        assert!(report.contains("Lost: The oldest records of [\"t\"]"), "{report}");
+
+        let file = kafka.root.path().join("server.properties");
+        fs::write(&file, format!("sasl.enabled.mechanisms=GSSAPI\n{line}")).unwrap();
+        kafka.import(&[1], &["--server-properties", file.to_str().unwrap()]).unwrap();
+        let mut node = kafka.serve();
+        let klamm =
+            |words: &[&str], address| run(command(words).args(["-b", address]), b"").unwrap();
+        let address = node.address();
+        assert!(klamm(&["topic", "describe", "t", "--all"], &address).contains(in_force));
+        assert_eq!(klamm(&["consume", "t"], &address), "old\n");
     }
 }
 
