@@ -60,7 +60,8 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "full-disk": full_disk.check,
     "soak": soak.check,
 }
-GROUPS = {"quick": ["walkthrough", "walkthrough-cluster", "tools", "operations"], "all": list(CHECKS)}
+QUICK = ["walkthrough", "walkthrough-cluster", "tools", "operations", "cli", "import"]
+GROUPS = {"quick": QUICK, "all": list(CHECKS)}
 
 
 def main() -> int:
@@ -103,7 +104,7 @@ def _parse() -> argparse.Namespace:
         nargs="*",
         default=["quick"],
         metavar="CHECK",
-        help=f"{', '.join(CHECKS)}; quick (the default: the first four); all; "
+        help=f"{', '.join(CHECKS)}; quick (the default: {', '.join(QUICK)}); all; "
         "or install-kafka, which prints the folder that holds Kafka's libs/ and bin/",
     )
     parser.add_argument("--target", choices=["klamm", "kafka"], default="klamm")

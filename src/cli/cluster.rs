@@ -143,7 +143,7 @@ async fn status(client: &Client, format: Format) -> Result<()> {
     format.print(&facts, || {
         let quorum = match &quorum {
             Ok(quorum) => format!("led by node {}, voters {:?}", quorum.leader, quorum.voters),
-            Err(error) => format!("unknown: {error:#}"),
+            Err(error) => format!("unknown, so the rest may be out of date: {error:#}"),
         };
         format!(
             "Cluster {}\nQuorum {quorum}\n{}, {}: {under_replicated} under-replicated, {offline} offline\n\n{}",

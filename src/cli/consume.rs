@@ -12,11 +12,11 @@ use super::connection::Connection;
 use super::output::{self, Format};
 use super::signals::Signals;
 use crate::client::{
-    Client, Member, Offsets, Position, Reader, TopicPartition, position, record_json,
+    Client, Layout, Member, Offsets, Position, Reader, TopicPartition, position, record_json,
 };
 use crate::record::Record;
 
-/// How often a member commits and learns of a rebalance.
+/// How often a reader looks for new partitions, and a member commits and learns of a rebalance.
 const CHECK_IN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
@@ -67,7 +67,7 @@ impl Consume {
         if let Some(group) = self.group.clone() {
             let topics = self.topics.clone();
             let mut member = Member::new(&client, &group, &topics);
-            let outcome = self.run_in_group(&client, &group, &mut member).await;
+            let outcome = self.run_in_group(&client, &layout, &group, &mut member).await;
             member.leave().await;
             return outcome;
         }
@@ -78,8 +78,13 @@ impl Consume {
             partitions = self.topics.iter().map(String::as_str).flat_map(chosen).collect();
         }
         let mut reader = self.reader(&client, &partitions, &Offsets::new()).await?;
+        let mut checked_in = Instant::now();
         while !self.is_done(&reader) {
             self.print_next(&mut reader).await?;
+            if self.follow && self.partitions.is_empty() && checked_in.elapsed() >= CHECK_IN {
+                reader.add(client.layout(&self.topics).await?.partitions().map(|(id, _)| id));
+                checked_in = Instant::now();
+            }
         }
         Ok(())
     }
@@ -88,6 +93,7 @@ impl Consume {
     async fn run_in_group(
         &mut self,
         client: &Client,
+        at_start: &Layout,
         group: &str,
         member: &mut Member<'_>,
     ) -> Result<()> {
@@ -98,8 +104,12 @@ impl Consume {
                 () = signals.next() => return Ok(()),
                 partitions = member.join() => partitions?,
             };
-            let mut reader =
-                self.reader(client, &partitions, &client.committed(group).await?).await?;
+            let mut resume_at = client.committed(group).await?;
+            // All that an added partition holds was written since, wherever `--from` points.
+            for id in partitions.iter().filter(|id| at_start.partition(id).is_err()) {
+                resume_at.entry(id.clone()).or_insert(0);
+            }
+            let mut reader = self.reader(client, &partitions, &resume_at).await?;
             let (mut checked_in, mut committed) = (Instant::now(), Offsets::new());
             loop {
                 if !self.is_done(&reader) {
@@ -118,7 +128,7 @@ impl Consume {
                     );
                     return Ok(());
                 }
-                if !stored || !member.heartbeat().await? {
+                if !stored || !member.heartbeat().await? || member.misses_partitions().await? {
                     break;
                 }
                 (checked_in, committed) = (Instant::now(), reader.positions().clone());
@@ -151,12 +161,20 @@ impl Consume {
 
     async fn print_next(&mut self, reader: &mut Reader<'_>) -> Result<()> {
         let mut out = Vec::new();
-        let visit = |id: &TopicPartition, record: Record<'_>| {
-            self.format(&mut out, id, &record);
-            self.count = self.count.map(|left| left - 1);
-            if self.count == Some(0) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        let outcome = reader.poll(visit).await;
+        let outcome = reader.poll().await?.iter().try_for_each(|fetched| {
+            if self.count == Some(0) {
+                return Ok(());
+            }
+            reader.read(fetched, |id, record| {
+                self.format(&mut out, id, &record);
+                self.count = self.count.map(|left| left - 1);
+                if self.count == Some(0) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            })
+        });
         output::write(&out)?;
         outcome
     }

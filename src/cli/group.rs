@@ -87,7 +87,8 @@ async fn lag(client: &Client, format: Format, name: &str) -> Result<()> {
             printable(name),
             lag.group.state,
             counted(lag.group.members.len(), "member"),
-            lag.lag,
+            lag.lag.map_or("unknown, since a partition has no leader".to_owned(), |lag| lag
+                .to_string()),
             table(&rows, &["topic", "partition", "committed", "end", "lag", "client", "host"]),
         )
     })

@@ -57,7 +57,7 @@ enum Command {
     Group(group::Group),
     /// Take over the data of a stopped Apache Kafka
     Import(import::Import),
-    /// Succeed if a broker serves, for a container's health check
+    /// Succeed if a node serves, for a container's health check
     Health(health::Health),
     /// Verify or repair the data directory of a stopped node
     Check(check::Check),

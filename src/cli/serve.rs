@@ -96,12 +96,7 @@ impl Serve {
 
     /// The file, then the environment, then the options: each overrides those before it.
     fn settings(&self, file: Option<&Path>) -> Result<Properties> {
-        let file = file.map(config::read_properties).transpose()?;
-        let mut settings = file.unwrap_or_default();
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
-        settings.extend(config::from_environment(std::env::vars_os().filter_map(text))?);
+        let mut settings = file_and_environment(file)?;
         settings.extend(self.overrides.iter().cloned());
         settings.extend(self.data_dir.clone().map(|dir| ("log.dirs".to_owned(), dir)));
         if let Some(address) = &self.listen {
@@ -146,6 +141,15 @@ impl Serve {
             LogFormat::Json => tracing::info!("{line}"),
         }
     }
+}
+
+pub fn file_and_environment(file: Option<&Path>) -> Result<Properties> {
+    let mut settings = file.map(config::read_properties).transpose()?.unwrap_or_default();
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
+    settings.extend(config::from_environment(std::env::vars_os().filter_map(text))?);
+    Ok(settings)
 }
 
 async fn input_closed() {

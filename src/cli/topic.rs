@@ -1,13 +1,13 @@
 //! `klamm topic`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
 
 use super::connection::Connection;
 use super::output::{Format, counted, printable, table};
 use super::{key_value, moves};
-use crate::client::{Client, Offsets, Position, TopicPartition};
+use crate::client::{Client, Offsets, Plan, Position};
 
 #[derive(Args)]
 pub struct Topic {
@@ -139,8 +139,7 @@ async fn list(client: &Client, format: Format, all: bool) -> Result<()> {
 
 async fn describe(client: &Client, format: Format, topic: String, all: bool) -> Result<()> {
     let layout = client.layout(std::slice::from_ref(&topic)).await?;
-    let led = layout.partitions().filter(|(_, partition)| partition.leader.is_some());
-    let led: Vec<TopicPartition> = led.map(|(id, _)| id).collect();
+    let led = layout.led();
     let (starts, ends, configs): (Offsets, Offsets, _) = tokio::try_join!(
         client.offsets(&led, Position::Start, false),
         client.offsets(&led, Position::End, false),
@@ -165,19 +164,36 @@ async fn describe(client: &Client, format: Format, topic: String, all: bool) -> 
     })
 }
 
+/// These are three requests, so whatever can be refused beforehand is, before the first.
 async fn alter(client: &Client, topic: &str, shape: &Shape, unset: &[String]) -> Result<()> {
+    let present = client.layout(&[topic.to_owned()]).await?.partition_count(topic);
+    let count = shape.partitions.filter(|&count| count as usize != present);
+    ensure!(
+        count.is_none_or(|count| count as usize > present),
+        "it has {present} partitions, and cannot lose any"
+    );
+    let mut plan = Plan::new();
+    if let Some(factor) = shape.replication_factor {
+        plan = moves::settled_layout(client).await?.plan_factor(topic, factor as usize)?;
+    }
     let set = shape.configs.iter().map(|(key, value)| (key.as_str(), Some(value.as_str())));
     let changes: Vec<_> = set.chain(unset.iter().map(|key| (key.as_str(), None))).collect();
     if !changes.is_empty() {
         client.configure_topic(topic, &changes).await?;
     }
     // New partitions copy the factor of the existing ones, so the factor changes first.
-    if let Some(factor) = shape.replication_factor {
-        let plan = moves::settled_layout(client).await?.plan_factor(topic, factor as usize)?;
-        moves::carry_out(client, &plan).await?;
+    let rest = async {
+        if !plan.is_empty() {
+            moves::carry_out(client, &plan).await?;
+        }
+        match count {
+            Some(count) => client.grow_topic(topic, count).await,
+            None => Ok(()),
+        }
+    };
+    if changes.is_empty() {
+        rest.await
+    } else {
+        rest.await.context("its settings were changed, but then")
     }
-    if let Some(count) = shape.partitions {
-        client.grow_topic(topic, count).await?;
-    }
-    Ok(())
 }

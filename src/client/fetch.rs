@@ -29,6 +29,12 @@ pub struct Reader<'a> {
     caught_up: bool,
 }
 
+/// What a fetch brought of one partition.
+pub struct Fetched {
+    id: TopicPartition,
+    data: PartitionData,
+}
+
 impl<'a> Reader<'a> {
     /// With `committed`, records of open and aborted transactions are left out.
     pub fn new(
@@ -67,33 +73,54 @@ impl<'a> Reader<'a> {
             .filter(|(id, next)| *next < self.end(id))
     }
 
-    /// Visits the records of one fetch from each leader. A record counts as read once visited,
-    /// also when `visit` breaks.
-    pub async fn poll(
-        &mut self,
-        mut visit: impl FnMut(&TopicPartition, Record<'_>) -> ControlFlow<()>,
-    ) -> Result<()> {
+    /// Also reads those of `partitions` that are new to it, from their start.
+    pub fn add(&mut self, partitions: impl Iterator<Item = TopicPartition>) {
+        for id in partitions {
+            self.positions.entry(id).or_insert_with(|| {
+                self.layout = None;
+                0
+            });
+        }
+    }
+
+    /// One fetch from each leader. Returns the partitions that have something to [`Self::read`].
+    pub async fn poll(&mut self) -> Result<Vec<Fetched>> {
         let mut patience = Patience::new(self.client.timeout);
-        let fetched = loop {
+        let mut fetched = loop {
             match self.fetch().await {
                 Ok(fetched) => break fetched,
                 Err(error) => patience.bear(error).await?,
             }
         };
-        self.caught_up =
-            fetched.iter().all(|(_, data)| data.records.as_ref().is_none_or(|r| r.is_empty()));
-        for (id, data) in fetched {
-            let end = self.end(&id);
-            let Some(next) = self.positions.get_mut(&id) else { continue };
-            let flow = read(&data, next, end, |record| visit(&id, record));
-            if flow.with_context(|| format!("{id} at offset {next}"))?.is_break() {
-                break;
-            }
-        }
-        Ok(())
+        fetched.retain(|Fetched { data, .. }| data.records.as_ref().is_some_and(|r| !r.is_empty()));
+        self.caught_up = fetched.is_empty();
+        fetched.sort_by(|a, b| a.id.cmp(&b.id));
+        self.take_turns(&mut fetched);
+        Ok(fetched)
     }
 
-    async fn fetch(&mut self) -> Result<Vec<(TopicPartition, PartitionData)>> {
+    /// A record counts as read once visited, also when `visit` breaks. The rest is fetched again.
+    pub fn read(
+        &mut self,
+        Fetched { id, data }: &Fetched,
+        mut visit: impl FnMut(&TopicPartition, Record<'_>) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let end = self.end(id);
+        let Some(next) = self.positions.get_mut(id) else { return Ok(()) };
+        let outcome = read(data, next, end, |record| visit(id, record));
+        outcome.with_context(|| format!("{id} at offset {next}"))
+    }
+
+    /// Replies and pages fill up in order, so a fixed one would starve the last partitions. The
+    /// turn follows from the positions, since those are all that the console keeps between pages.
+    fn take_turns<T>(&self, partitions: &mut [T]) {
+        const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+        let progress = self.positions.values().fold(0_u64, |sum, &at| sum.wrapping_add(at as u64));
+        let turn = (progress.wrapping_mul(SCATTER) >> 32) as usize;
+        partitions.rotate_left(turn.checked_rem(partitions.len()).unwrap_or(0));
+    }
+
+    async fn fetch(&mut self) -> Result<Vec<Fetched>> {
         let client = self.client;
         // The layout is kept only after a success, so any error refreshes it.
         let layout = match self.layout.take() {
@@ -116,19 +143,22 @@ impl<'a> Reader<'a> {
             _ if self.caught_up => 100,
             _ => 0,
         };
-        let calls = leaders.into_iter().map(|(address, asked)| {
+        let calls = leaders.into_iter().map(|(address, mut asked)| {
+            self.take_turns(&mut asked);
             let topics = by_topic(asked).map(|(name, partitions)| {
                 FetchTopic::default().with_topic(name).with_partitions(partitions)
             });
+            let mut topics: Vec<_> = topics.collect();
+            self.take_turns(&mut topics);
             let request = FetchRequest::default()
                 .with_max_wait_ms(wait_ms)
                 .with_min_bytes(1)
                 .with_max_bytes(self.max_bytes)
                 .with_isolation_level(self.committed.into())
-                .with_topics(topics.collect());
+                .with_topics(topics);
             async move { client.call(&address, &request, 12).await }
         });
-        let responses = try_join_all(calls).await?;
+        let responses = try_join_all(Vec::from_iter(calls)).await?;
 
         let (mut fetched, mut out_of_range) = (Vec::new(), Vec::new());
         for response in responses {
@@ -140,7 +170,7 @@ impl<'a> Reader<'a> {
                         out_of_range.push(id);
                     } else {
                         check(data.error_code, None).with_context(|| id.to_string())?;
-                        fetched.push((id, data));
+                        fetched.push(Fetched { id, data });
                     }
                 }
             }
@@ -172,7 +202,7 @@ fn read(
     next: &mut i64,
     end: i64,
     mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
-) -> Result<ControlFlow<()>> {
+) -> Result<()> {
     let mut aborted: Vec<_> = data.aborted_transactions.iter().flatten().collect();
     aborted.sort_by_key(|transaction| -transaction.first_offset);
     let mut aborting = BTreeSet::new();
@@ -193,10 +223,10 @@ fn read(
                 visit(record).break_value()
             })?;
             if stopped.is_some() {
-                return Ok(ControlFlow::Break(()));
+                return Ok(());
             }
         }
         *next = batch.next_offset().min(end).max(*next);
     }
-    Ok(ControlFlow::Continue(()))
+    Ok(())
 }

@@ -1,7 +1,5 @@
 //! Consumer groups seen from outside: their members and committed offsets.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use kafka_protocol::messages::offset_commit_request::{
@@ -41,28 +39,34 @@ pub struct GroupMember {
     pub partitions: Vec<TopicPartition>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the group {0:?} does not exist")]
+pub struct NoSuchGroup(String);
+
 impl Client {
     /// The groups of every coordinator, by name.
     pub async fn groups(&self) -> Result<Vec<GroupSummary>> {
         self.retry(|| async {
             let brokers = self.metadata(Some(&[]), false).await?.brokers;
-            let request = ListGroupsRequest::default();
-            let calls = brokers.values().map(|broker| self.call(&broker.address, &request, 5));
-            let mut groups = BTreeMap::new();
-            for response in try_join_all(calls).await? {
-                check(response.error_code, None)?;
-                for listed in response.groups {
-                    let summary = GroupSummary {
-                        group: listed.group_id.to_string(),
-                        protocol: listed.group_type.to_lowercase(),
-                        state: listed.group_state.to_string(),
-                    };
-                    groups.insert(listed.group_id, summary);
-                }
-            }
-            Ok(groups.into_values().collect())
+            let calls = brokers.values().map(|broker| self.groups_on(&broker.address));
+            let mut groups: Vec<_> = try_join_all(calls).await?.into_iter().flatten().collect();
+            groups.sort_by(|a, b| a.group.cmp(&b.group));
+            groups.dedup_by(|a, b| a.group == b.group);
+            Ok(groups)
         })
         .await
+    }
+
+    /// Asks one coordinator once.
+    pub async fn groups_on(&self, address: &str) -> Result<Vec<GroupSummary>> {
+        let response = self.call(address, &ListGroupsRequest::default(), 5).await?;
+        check(response.error_code, None)?;
+        let summaries = response.groups.into_iter().map(|listed| GroupSummary {
+            group: listed.group_id.to_string(),
+            protocol: listed.group_type.to_lowercase(),
+            state: listed.group_state.to_string(),
+        });
+        Ok(summaries.collect())
     }
 
     /// A group of either protocol.
@@ -77,7 +81,7 @@ impl Client {
             Err(error) if is_other_kind(&error) => self.retry(|| self.classic_group(group)).await?,
             found => found?,
         };
-        anyhow::ensure!(found.state != "Dead", "the group {group:?} does not exist");
+        anyhow::ensure!(found.state != "Dead", NoSuchGroup(group.to_owned()));
         Ok(found)
     }
 

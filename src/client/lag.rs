@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::{Client, Group, Offsets, Position, TopicPartition};
+use super::{Client, Group, NoSuchGroup, Offsets, Position, TopicPartition};
 
 #[derive(Serialize)]
 pub struct Lag {
     #[serde(flatten)]
     pub group: Group,
-    pub lag: i64,
+    /// Unknown while the end of any partition with a commit is: a part would pass for progress.
+    pub lag: Option<i64>,
     pub partitions: Vec<PartitionLag>,
 }
 
@@ -54,12 +55,14 @@ impl Lag {
             }
         });
         let partitions: Vec<_> = partitions.collect();
-        Self {
-            lag: partitions.iter().filter_map(|p| p.lag).fold(0, i64::saturating_add),
-            partitions,
-            group,
-        }
+        let lag = total(partitions.iter().filter(|p| p.committed.is_some()).map(|p| p.lag));
+        Self { lag, partitions, group }
     }
+}
+
+/// Known only if every part is.
+pub fn total(parts: impl IntoIterator<Item = Option<i64>>) -> Option<i64> {
+    parts.into_iter().try_fold(0, |sum: i64, part| Some(sum.saturating_add(part?)))
 }
 
 fn partitions_of<'a>(group: &'a Group, committed: &'a Offsets) -> BTreeSet<&'a TopicPartition> {
@@ -100,7 +103,10 @@ impl Client {
         }
         let offsets = self.offsets(&partitions, to, false).await?;
         if !dry_run {
-            let members = self.group(name).await.map_or(0, |group| group.members.len());
+            let members = match self.group(name).await {
+                Err(error) if error.is::<NoSuchGroup>() => 0,
+                group => group?.members.len(),
+            };
             let plural = if members == 1 { "" } else { "s" };
             ensure!(
                 members == 0,

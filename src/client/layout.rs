@@ -129,6 +129,26 @@ impl Layout {
         found.with_context(|| format!("the topic {:?} has no partition {}", id.topic, id.partition))
     }
 
+    pub fn partition_count(&self, topic: &str) -> usize {
+        self.topics.get(topic).map_or(0, |topic| topic.partitions.len())
+    }
+
+    /// The partitions that have a leader.
+    pub fn led(&self) -> Vec<TopicPartition> {
+        self.partitions().filter(|(_, p)| p.leader.is_some()).map(|(id, _)| id).collect()
+    }
+
+    /// Sorts partitions by the address of the leader.
+    pub(super) fn leaders_of(
+        &self,
+        partitions: &[TopicPartition],
+    ) -> Result<BTreeMap<String, Vec<TopicPartition>>> {
+        let leaders = self.by_leader(partitions.iter().map(|id| (id, ())))?;
+        let owned =
+            |led: Vec<(&TopicPartition, ())>| led.into_iter().map(|(id, ())| id.clone()).collect();
+        Ok(leaders.into_iter().map(|(address, led)| (address, owned(led))).collect())
+    }
+
     /// Sorts items about partitions by the address of the leader.
     pub(super) fn by_leader<'a, T>(
         &self,

@@ -30,11 +30,20 @@ pub struct Member<'a> {
     topics: &'a [String],
     id: StrBytes,
     generation: i32,
+    /// The partition count of each topic that this member has shared out, if it leads.
+    assigned: BTreeMap<String, usize>,
 }
 
 impl<'a> Member<'a> {
     pub fn new(client: &'a Client, group: &'a str, topics: &'a [String]) -> Self {
-        Self { client, group, topics, id: StrBytes::default(), generation: -1 }
+        Self {
+            client,
+            group,
+            topics,
+            id: StrBytes::default(),
+            generation: -1,
+            assigned: BTreeMap::new(),
+        }
     }
 
     /// Takes part in a rebalance, and returns this member's share.
@@ -86,9 +95,10 @@ impl<'a> Member<'a> {
 
     /// Gives each subscriber of a topic a run of its partitions. Only the leader is sent members.
     async fn assign(
-        &self,
+        &mut self,
         members: Vec<JoinGroupResponseMember>,
     ) -> Result<Vec<SyncGroupRequestAssignment>> {
+        self.assigned.clear();
         if members.is_empty() {
             return Ok(Vec::new());
         }
@@ -103,6 +113,7 @@ impl<'a> Member<'a> {
             shares.insert(member.member_id, Vec::new());
         }
         for (name, mut members) in subscribers {
+            self.assigned.insert(name.to_string(), layout.partition_count(&name));
             let Some(topic) = layout.topics.get(name.as_str()) else { continue };
             members.sort();
             for (rank, &partition) in topic.partitions.keys().enumerate() {
@@ -134,6 +145,16 @@ impl<'a> Member<'a> {
             )?)
         };
         still_member(self.client.retry(beat).await)
+    }
+
+    /// In the classic protocol only the leader notices that a topic has grown, and joins again.
+    pub async fn misses_partitions(&self) -> Result<bool> {
+        if self.assigned.is_empty() {
+            return Ok(false);
+        }
+        // Naming the topics would fail on one that another member awaits.
+        let layout = self.client.whole_layout().await?;
+        Ok(self.assigned.iter().any(|(name, count)| layout.partition_count(name) > *count))
     }
 
     /// False when a rebalance came first, and the offsets were not stored.

@@ -4,8 +4,10 @@
 //! It speaks only the public protocol, so it works against Apache Kafka too. A call finds the
 //! right broker by itself, and retries passing errors until the client's timeout.
 
+mod bounds;
 mod fetch;
 mod groups;
+mod health;
 mod lag;
 mod layout;
 mod member;
@@ -27,9 +29,10 @@ use kafka_protocol::protocol::{Request, StrBytes};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+pub use bounds::Bounds;
 pub use fetch::Reader;
-pub use groups::{Group, GroupSummary};
-pub use lag::Lag;
+pub use groups::{Group, GroupSummary, NoSuchGroup};
+pub use lag::{Lag, PartitionLag, total};
 pub use layout::{Layout, Partition, TopicPartition};
 pub use member::Member;
 pub use offsets::{Offsets, Position};
@@ -44,6 +47,8 @@ pub struct Client {
     timeout: Duration,
     /// Addresses to ask for metadata: the bootstrap servers, then the brokers that they named.
     known: Mutex<Vec<String>>,
+    /// The one of them that is asked, until it fails.
+    chosen: Mutex<Option<String>>,
     idle: Mutex<BTreeMap<String, Vec<Link>>>,
 }
 
@@ -54,23 +59,22 @@ struct Link {
 }
 
 impl Client {
-    /// Fails at once, without retrying, if no bootstrap server answers.
-    pub async fn connect(
-        dialer: Dialer,
-        bootstrap: Vec<String>,
-        timeout: Duration,
-    ) -> Result<Self> {
-        let client = Self { dialer, timeout, known: Mutex::new(bootstrap), idle: Mutex::default() };
-        // A listener that wants a login answers ApiVersions, and hangs up on the next request.
-        client.metadata(Some(&[]), false).await?;
-        Ok(client)
+    /// Connects on first use.
+    pub fn new(dialer: Dialer, bootstrap: Vec<String>, timeout: Duration) -> Self {
+        let (chosen, idle) = Default::default();
+        Self { dialer, timeout, known: Mutex::new(bootstrap), chosen, idle }
     }
 
-    /// The address of a broker that answers, by preference one that is already connected.
+    /// Fails at once, without retrying, if no bootstrap server answers.
+    pub async fn connected(self) -> Result<Self> {
+        // A listener that wants a login answers ApiVersions, and hangs up on the next request.
+        self.metadata(Some(&[]), false).await?;
+        Ok(self)
+    }
+
+    /// The address of a broker that answers, by preference the one that answered last time.
     async fn any_broker(&self) -> Result<String> {
-        let connected =
-            self.idle.lock().iter().find(|(_, links)| !links.is_empty()).map(|(a, _)| a.clone());
-        if let Some(address) = connected {
+        if let Some(address) = self.chosen.lock().clone() {
             return Ok(address);
         }
         let known = self.known.lock().clone();
@@ -80,6 +84,7 @@ impl Client {
         });
         let ((link, address), _) = futures_util::future::select_ok(attempts).await?;
         self.release(&address, link);
+        *self.chosen.lock() = Some(address.clone());
         Ok(address)
     }
 
@@ -108,6 +113,20 @@ impl Client {
     }
 
     async fn call_within<R: Request>(
+        &self,
+        limit: Duration,
+        address: &str,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response> {
+        let outcome = self.exchange(limit, address, request, version).await;
+        if outcome.as_ref().is_err_and(|error| error.is::<io::Error>()) {
+            self.chosen.lock().take_if(|chosen| chosen == address);
+        }
+        outcome
+    }
+
+    async fn exchange<R: Request>(
         &self,
         limit: Duration,
         address: &str,
@@ -196,14 +215,28 @@ async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -
     timeout(limit, work).await?
 }
 
-fn code_of(error: &anyhow::Error) -> Option<ErrorCode> {
+pub fn code_of(error: &anyhow::Error) -> Option<ErrorCode> {
     error.downcast_ref::<ApiError>().map(|error| error.code)
 }
 
 /// A reply's error fields as a result.
 fn check(code: i16, message: Option<&StrBytes>) -> Result<(), ApiError> {
     let message = message.map(StrBytes::to_string).filter(|message| !message.is_empty());
-    if code == 0 { Ok(()) } else { Err((code, message).into()) }
+    let Some(known) = ErrorCode::try_from_code(code) else { return Ok(()) };
+    Err((code, message.or(explain(known).map(Into::into))).into())
+}
+
+/// Words for the refusals that users meet most, whose replies often carry none.
+fn explain(code: ErrorCode) -> Option<&'static str> {
+    Some(match code {
+        ErrorCode::TopicAuthorizationFailed => "No ACL allows this user that on the topic",
+        ErrorCode::GroupAuthorizationFailed => "No ACL allows this user that on the group",
+        ErrorCode::ClusterAuthorizationFailed => "No ACL allows this user that on the cluster",
+        ErrorCode::GroupIdNotFound => "The group does not exist",
+        ErrorCode::NonEmptyGroup => "The group has members. Stop its consumers first",
+        ErrorCode::UnknownTopicOrPartition => "The topic or partition does not exist",
+        _ => return None,
+    })
 }
 
 /// The answer to a request that named one thing.

@@ -11,8 +11,8 @@ use super::{Client, TopicPartition, by_topic, check};
 
 pub type Offsets = BTreeMap<TopicPartition, i64>;
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+pub(super) const LATEST: i64 = -1;
+pub(super) const EARLIEST: i64 = -2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
@@ -60,31 +60,38 @@ impl Client {
         committed: bool,
     ) -> Result<Offsets> {
         let layout = self.metadata(Some(&TopicPartition::topics(partitions)), false).await?;
+        let leaders = layout.leaders_of(partitions)?;
+        let calls = (leaders.iter())
+            .map(|(address, led)| self.list_offsets_on(address, led, timestamp, committed));
+        try_join_all(calls).await?.into_iter().flatten().collect()
+    }
+
+    /// Asks one leader once. Each partition succeeds or fails alone.
+    pub(super) async fn list_offsets_on(
+        &self,
+        address: &str,
+        partitions: &[TopicPartition],
+        timestamp: i64,
+        committed: bool,
+    ) -> Result<Vec<Result<(TopicPartition, i64)>>> {
         let asked = partitions.iter().map(|id| {
-            (
-                id,
-                ListOffsetsPartition::default()
-                    .with_partition_index(id.partition)
-                    .with_timestamp(timestamp),
-            )
+            let partition = ListOffsetsPartition::default().with_partition_index(id.partition);
+            (id, partition.with_timestamp(timestamp))
         });
-        let calls = layout.by_leader(asked)?.into_iter().map(|(address, asked)| {
-            let topics = by_topic(asked).map(|(name, partitions)| {
-                ListOffsetsTopic::default().with_name(name).with_partitions(partitions)
-            });
-            let request = ListOffsetsRequest::default()
-                .with_replica_id(BrokerId(-1))
-                .with_isolation_level(committed.into())
-                .with_topics(topics.collect());
-            async move { self.call(&address, &request, 7).await }
+        let topics = by_topic(asked).map(|(name, partitions)| {
+            ListOffsetsTopic::default().with_name(name).with_partitions(partitions)
         });
-        let mut offsets = Offsets::new();
-        for topic in try_join_all(calls).await?.into_iter().flat_map(|response| response.topics) {
-            for answer in topic.partitions {
+        let request = ListOffsetsRequest::default()
+            .with_replica_id(BrokerId(-1))
+            .with_isolation_level(committed.into())
+            .with_topics(topics.collect());
+        let mut offsets = Vec::new();
+        for topic in self.call(address, &request, 7).await?.topics {
+            offsets.extend(topic.partitions.into_iter().map(|answer| {
                 let id = TopicPartition::new(&topic.name, answer.partition_index);
                 check(answer.error_code, None).with_context(|| id.to_string())?;
-                offsets.insert(id, answer.offset);
-            }
+                Ok((id, answer.offset))
+            }));
         }
         Ok(offsets)
     }

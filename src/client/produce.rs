@@ -11,11 +11,13 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use super::{Client, Layout, Patience, TopicPartition, by_topic, check};
 use crate::record::{BatchBuilder, Compression, sequence_after};
 
-/// Well below the default limit of a batch, which is 1 MB.
 const PENDING_MAX_BYTES: usize = 512 << 10;
+/// For a user who may not read the topic's settings. It is the batch size of Java's producer.
+const CAUTIOUS_BYTES: usize = 16 << 10;
 
-/// Room for a record's lengths, offset and time.
+/// Room for a record's offset and time, and for the length of each field.
 const RECORD_OVERHEAD: usize = 24;
+const FIELD_OVERHEAD: usize = 5;
 
 #[derive(Clone, Debug, Default)]
 pub struct NewRecord {
@@ -37,6 +39,8 @@ pub struct Producer<'a> {
     sequences: Vec<i32>,
     pending: BTreeMap<i32, BatchBuilder>,
     pending_bytes: usize,
+    /// Asked for once a second record is queued.
+    room: Option<usize>,
     /// Records without a key go to one partition until the next flush.
     turn: u32,
     acknowledged: u64,
@@ -71,6 +75,7 @@ impl<'a> Producer<'a> {
             sequences,
             pending,
             pending_bytes: 0,
+            room: None,
             turn,
             acknowledged: 0,
         })
@@ -88,9 +93,10 @@ impl<'a> Producer<'a> {
             .headers
             .iter()
             .flat_map(|(name, value)| [Some(name.as_bytes()), value.as_deref()]);
-        let size =
-            RECORD_OVERHEAD + fields.chain([key, value]).flatten().map(<[u8]>::len).sum::<usize>();
-        if self.pending_bytes + size > PENDING_MAX_BYTES {
+        let sizes =
+            fields.chain([key, value]).map(|field| FIELD_OVERHEAD + field.map_or(0, <[u8]>::len));
+        let size = RECORD_OVERHEAD + sizes.sum::<usize>();
+        if self.pending_bytes > 0 && self.pending_bytes + size > self.room().await {
             self.flush().await?;
         }
         let spread = key.map_or(self.turn, |key| murmur2(key) & 0x7fff_ffff);
@@ -106,6 +112,16 @@ impl<'a> Producer<'a> {
         batch.push_with_headers(record.timestamp, key, value, &record.headers);
         self.pending_bytes += size;
         Ok(())
+    }
+
+    /// Half of the topic's limit, which leaves enough for a batch's header and for any codec.
+    async fn room(&mut self) -> usize {
+        if let Some(room) = self.room {
+            return room;
+        }
+        let configs = self.client.topic_configs(&self.topic[0], true).await.unwrap_or_default();
+        let limit = configs.get("max.message.bytes").and_then(|bytes| bytes.parse::<usize>().ok());
+        *self.room.insert(limit.map_or(CAUTIOUS_BYTES, |limit| PENDING_MAX_BYTES.min(limit / 2)))
     }
 
     /// Returns once every in-sync replica has what was queued.

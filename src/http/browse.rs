@@ -47,7 +47,7 @@ pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> 
     let layout = client.layout(std::slice::from_ref(&query.topic)).await?;
     let partitions = match query.partition.map(|index| TopicPartition::new(&query.topic, index)) {
         Some(id) => layout.partition(&id).map(|_| vec![id.clone()])?,
-        None => layout.partitions().filter(|(_, p)| p.leader.is_some()).map(|(id, _)| id).collect(),
+        None => layout.led(),
     };
     let starts: Offsets = match &query.cursor {
         // A partition that the cursor lacks is new, and so are all its records.
@@ -76,17 +76,27 @@ pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> 
     let until = Instant::now() + PAGE_TIME;
     let mut wants_more = !reader.is_done();
     while wants_more {
-        let visit = |id: &TopicPartition, record: Record<'_>| {
-            scanned += 1;
-            if query.search.is_empty() || matches(&search, &record) {
-                page.extend((found > 0).then_some(b','));
-                write(&mut page, id, &record);
-                found += 1;
+        let fetched = reader.poll().await?;
+        for (rank, partition) in fetched.iter().enumerate() {
+            // Each partition gets an equal share of what is left, so a busy one hides no other.
+            let share_ends = found + (PAGE_RECORDS - found).div_ceil(fetched.len() - rank);
+            reader.read(partition, |id, record| {
+                scanned += 1;
+                if query.search.is_empty() || matches(&search, &record) {
+                    page.extend((found > 0).then_some(b','));
+                    write(&mut page, id, &record);
+                    found += 1;
+                }
                 wants_more = found < PAGE_RECORDS && page.len() < PAGE_BYTES;
+                match wants_more && found < share_ends {
+                    true => ControlFlow::Continue(()),
+                    false => ControlFlow::Break(()),
+                }
+            })?;
+            if !wants_more {
+                break;
             }
-            if wants_more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        };
-        reader.poll(visit).await?;
+        }
         wants_more &= !query.follow && !reader.is_done() && Instant::now() < until;
     }
 

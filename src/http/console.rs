@@ -7,17 +7,21 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::reply::{Refusal, Response, json};
-use super::survey::{Bounds, Survey};
+use super::survey::Survey;
 use super::visitor::Visitor;
-use crate::client::{Offsets, Producer, TopicPartition, position, record_json};
+use crate::client::{Bounds, Offsets, Producer, TopicPartition, position, record_json, total};
 use crate::record::Compression;
 
 /// Sums only, so that its size does not grow with the number of partitions.
 pub async fn overview(visitor: &Visitor) -> Result<Response, Refusal> {
     let survey = Survey::take(&visitor.client).await?;
-    let (starts, ends) = (by_topic(&survey.bounds.starts), by_topic(&survey.bounds.ends));
+    let in_touch = visitor.node.metadata.is_in_touch().await;
     let topics = survey.layout.topics.iter().map(|(name, topic)| {
         let partitions = || topic.partitions.values();
+        let sum = |offsets: &Offsets| {
+            let led = topic.partitions.iter().filter(|(_, p)| p.leader.is_some());
+            total(led.map(|(&index, _)| offsets.get(&TopicPartition::new(name, index)).copied()))
+        };
         json!({
             "name": name,
             "internal": topic.internal,
@@ -25,8 +29,8 @@ pub async fn overview(visitor: &Visitor) -> Result<Response, Refusal> {
             "replicas": partitions().map(|p| p.replicas.len()).max(),
             "under_replicated": partitions().filter(|p| p.is_under_replicated()).count(),
             "offline": partitions().filter(|p| p.leader.is_none()).count(),
-            "start": starts.get(&**name),
-            "end": ends.get(&**name),
+            "start": sum(&survey.bounds.starts),
+            "end": sum(&survey.bounds.ends),
         })
     });
     let groups = survey.groups.iter().map(|(summary, lag)| {
@@ -48,16 +52,11 @@ pub async fn overview(visitor: &Visitor) -> Result<Response, Refusal> {
         "user": visitor.principal.name(),
         "time": visitor.node.host.now_ms(),
         "problem": survey.problem,
+        "in_touch": in_touch,
         "nodes": nodes(visitor, &survey),
         "topics": Vec::from_iter(topics),
         "groups": Vec::from_iter(groups),
     })))
-}
-
-fn by_topic(offsets: &Offsets) -> BTreeMap<&str, i64> {
-    let mut sums = BTreeMap::<_, i64>::new();
-    offsets.iter().for_each(|(id, offset)| *sums.entry(&*id.topic).or_default() += offset);
-    sums
 }
 
 /// Kafka's replies leave out brokers that are down, so those come from the image.
@@ -87,7 +86,8 @@ pub async fn topic(visitor: &Visitor, name: String) -> Result<Response, Refusal>
     let client = &visitor.client;
     let layout = client.layout(std::slice::from_ref(&name)).await?;
     // Leaders and ISRs matter most when a leader is silent, and settings take their own right.
-    let Bounds { starts, ends } = Bounds::of(client, &layout).await.unwrap_or_default();
+    let Bounds { starts, ends, .. } =
+        client.bounds(&layout, &Default::default()).await.unwrap_or_default();
     let settings = client.topic_configs(&name, false).await.ok();
     let partitions = layout.partitions().map(|(id, partition): (TopicPartition, _)| {
         json!({

@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 use super::reply::{Refusal, Response, body};
 use super::survey::Survey;
 use super::visitor::Visitor;
-use crate::client::{Partition, TopicPartition};
+use crate::client::{Partition, PartitionLag, TopicPartition, total};
 use crate::log::DirDescription;
 use crate::server::{LATENCY_BOUNDS_US, Server, Tally};
 
@@ -24,6 +24,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 struct Scrape {
     cluster: Option<(Survey, BTreeMap<i32, String>)>,
     node: Option<(Requests, Vec<DirDescription>)>,
+    in_touch: bool,
 }
 
 type Requests = Vec<(ApiKey, Tally)>;
@@ -42,11 +43,12 @@ pub async fn scrape(
         cluster = Some((survey, addresses));
     }
     let traffic = visitor.may_describe_cluster().then(|| server.traffic.totals());
+    let in_touch = server.node.metadata.is_in_touch().await;
     let store = server.node.replicas.store().clone();
     let encode = move || {
         let mut registry = Registry::default();
         let node = traffic.map(|traffic| (traffic, store.describe()));
-        registry.register_collector(Box::new(Scrape { cluster, node }));
+        registry.register_collector(Box::new(Scrape { cluster, node, in_touch }));
         let mut page = String::new();
         text::encode(&mut page, &registry).map(|()| page)
     };
@@ -56,6 +58,8 @@ pub async fn scrape(
 
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        let help = "0 if no controller answers, so that brokers and leaders may be out of date.";
+        single(&mut out, "klamm_quorum_reachable", help, self.in_touch.into())?;
         if let Some((survey, addresses)) = &self.cluster {
             brokers(&mut out, survey, addresses)?;
             topics(&mut out, survey)?;
@@ -80,12 +84,9 @@ fn brokers(
     survey: &Survey,
     addresses: &BTreeMap<i32, String>,
 ) -> fmt::Result {
-    let mut single = |name, help, value: i64| {
-        out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
-    };
-    single("kafka_brokers", "Live brokers.", addresses.len() as i64)?;
-    let complete = survey.problem.is_none().into();
-    single("klamm_scrape_complete", "0 if offsets or groups are missing.", complete)?;
+    single(out, "kafka_brokers", "Live brokers.", addresses.len() as i64)?;
+    let complete = survey.is_complete().into();
+    single(out, "klamm_scrape_complete", "0 if offsets or groups are missing.", complete)?;
     let info =
         addresses.iter().map(|(id, address)| (([("address", &**address)], [("id", *id)]), 1));
     gauges(out, "kafka_broker_info", "Where each live broker is.", info)
@@ -128,20 +129,20 @@ fn groups(out: &mut DescriptorEncoder, survey: &Survey) -> fmt::Result {
         ("kafka_consumergroup_current_offset", "The committed offset.", false),
         ("kafka_consumergroup_lag", "Offsets between the commit and the end.", true),
     ] {
-        let samples = groups().flat_map(|(group, lag)| {
-            let partitions = lag.partitions.iter();
-            partitions.filter_map(move |p| {
-                Some((group, &p.id, if is_lag { p.lag? } else { p.committed? }))
-            })
-        });
-        let mut sums = BTreeMap::<_, i64>::new();
-        let samples = samples.map(|(group, id, value)| {
-            let sum = sums.entry((group, [("topic", &*id.topic)])).or_default();
-            *sum = sum.saturating_add(value);
-            ((group, labels(id)), value)
-        });
-        gauges(out, name, help, samples)?;
-        gauges(out, &format!("{name}_sum"), "The same, summed over the topic.", sums.into_iter())?;
+        let value = |p: &PartitionLag| if is_lag { p.lag } else { p.committed };
+        let mut sums = BTreeMap::new();
+        let mut samples = Vec::new();
+        for (group, lag) in groups() {
+            for p in lag.partitions.iter().filter(|p| p.committed.is_some()) {
+                // A sum that left out a partition would fall, and clear an alert during an outage.
+                let sum = sums.entry((group, [("topic", &*p.id.topic)])).or_insert(Some(0));
+                *sum = total([*sum, value(p)]);
+                samples.extend(value(p).map(|value| ((group, labels(&p.id)), value)));
+            }
+        }
+        gauges(out, name, help, samples.into_iter())?;
+        let sums = sums.into_iter().filter_map(|(labels, sum)| Some((labels, sum?)));
+        gauges(out, &format!("{name}_sum"), "The same, summed over the topic.", sums)?;
     }
     Ok(())
 }
@@ -194,6 +195,10 @@ fn disks(out: &mut DescriptorEncoder, dirs: &[DirDescription]) -> fmt::Result {
 
 fn labels(id: &TopicPartition) -> impl EncodeLabelSet {
     ([("partition", id.partition)], [("topic", &*id.topic)])
+}
+
+fn single(out: &mut DescriptorEncoder, name: &str, help: &str, value: i64) -> fmt::Result {
+    out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
 }
 
 fn gauges<L: EncodeLabelSet>(

@@ -89,7 +89,7 @@ async fn route(server: &Server, logins: &Logins, request: Request) -> Result<Res
     let reads = matches!(*request.method(), Method::GET | Method::HEAD);
     match &*path {
         "/healthz" if reads => return Ok(text("ok\n")),
-        "/readyz" if reads => return check_ready(server).map(|()| text("ready\n")),
+        "/readyz" if reads => return check_ready(server).await.map(|()| text("ready\n")),
         _ => {}
     }
     guard::check(&server.node.config.get(), request.headers(), reads)?;
@@ -131,18 +131,21 @@ async fn route(server: &Server, logins: &Logins, request: Request) -> Result<Res
     }
 }
 
-/// Ready means that the cluster sends clients here.
-fn check_ready(server: &Server) -> Result<(), Refusal> {
-    if !server.is_ready() {
+/// Ready means that the cluster sends clients here, as far as this node can know.
+async fn check_ready(server: &Server) -> Result<(), Refusal> {
+    let node = &server.node;
+    let cause = if !server.is_ready() {
         return Err(not_joined());
-    }
-    if !server.node.metadata.image().is_active(server.node.config.get().node_id) {
-        return Err(Refusal::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "The node is fenced or stopping.",
-        ));
-    }
-    Ok(())
+    } else if !node.metadata.image().is_active(node.config.get().node_id) {
+        "The node is fenced or stopping."
+    } else if !node.replicas.store().has_online_dir() {
+        "All log directories have failed."
+    } else if !node.metadata.is_in_touch().await {
+        "No controller answers. The quorum needs a majority of its voters."
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))
 }
 
 fn not_joined() -> Refusal {

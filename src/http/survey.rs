@@ -1,9 +1,17 @@
 //! One look at the whole cluster, which the metrics and the console's overview are made from.
+//!
+//! It matters most during an outage, so it keeps what the other nodes say when one is silent.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
-use crate::client::{Client, Group, GroupSummary, Lag, Layout, Offsets, Position, TopicPartition};
+use crate::client::{
+    Bounds, Client, Group, GroupSummary, Lag, Layout, NoSuchGroup, Offsets, code_of,
+};
+use crate::error::ErrorCode;
 
 /// Each takes a connection of its own to the group's coordinator.
 const GROUPS_AT_ONCE: usize = 4;
@@ -16,45 +24,49 @@ pub struct Survey {
     pub problem: Option<String>,
 }
 
-/// The first and the next offset of each partition that has a leader.
-#[derive(Default)]
-pub struct Bounds {
-    pub starts: Offsets,
-    pub ends: Offsets,
-}
-
 impl Survey {
     pub async fn take(client: &Client) -> Result<Self> {
         let layout = client.whole_layout().await?;
+        let (mut listed, mut silent, mut problem) = (BTreeMap::new(), BTreeSet::new(), None);
+        let addresses: Vec<_> = layout.brokers.values().map(|broker| &broker.address).collect();
+        let calls: Vec<_> = addresses.iter().map(|address| client.groups_on(address)).collect();
+        for (address, answer) in addresses.iter().zip(join_all(calls).await) {
+            match answer {
+                Ok(groups) => listed.extend(groups.into_iter().map(|g| (g.group.clone(), g))),
+                Err(error) => {
+                    silent.extend(error.is::<std::io::Error>().then(|| (*address).clone()));
+                    problem.get_or_insert(error);
+                }
+            }
+        }
         // Commits before ends, or a group could seem ahead of its partition.
-        let (groups, mut problem) = or_problem(committed(client).await);
-        let (bounds, other_problem) = or_problem(Bounds::of(client, &layout).await);
-        problem = problem.or(other_problem);
-        let lag = |(summary, group, offsets)| (summary, Lag::new(group, &offsets, &bounds.ends));
-        Ok(Self { groups: groups.into_iter().map(lag).collect(), layout, bounds, problem })
+        let looks = listed.into_values().map(|summary| look_at(client, summary));
+        let looks: Vec<_> = stream::iter(looks).buffered(GROUPS_AT_ONCE).collect().await;
+        let mut bounds = client.bounds(&layout, &silent).await?;
+        let mut groups = Vec::new();
+        for look in looks {
+            match look {
+                Ok((summary, group, offsets)) => {
+                    groups.push((summary, Lag::new(group, &offsets, &bounds.ends)));
+                }
+                // The group has been deleted since, or the user may only list it.
+                Err(error) if error.is::<NoSuchGroup>() => {}
+                Err(error) if code_of(&error) == Some(ErrorCode::GroupAuthorizationFailed) => {}
+                Err(error) => _ = problem.get_or_insert(error),
+            }
+        }
+        let problem = problem.or(bounds.problem.take()).map(|error| format!("{error:#}"));
+        Ok(Self { layout, bounds, groups, problem })
+    }
+
+    /// A partition without a leader has no end, and if it is a coordinator's, hides its groups.
+    pub fn is_complete(&self) -> bool {
+        self.problem.is_none() && self.bounds.ends.len() == self.layout.partitions().count()
     }
 }
 
-impl Bounds {
-    pub async fn of(client: &Client, layout: &Layout) -> Result<Self> {
-        let led = layout.partitions().filter(|(_, partition)| partition.leader.is_some());
-        let led: Vec<TopicPartition> = led.map(|(id, _)| id).collect();
-        let starts = client.offsets(&led, Position::Start, false).await?;
-        Ok(Self { starts, ends: client.offsets(&led, Position::End, false).await? })
-    }
-}
-
-async fn committed(client: &Client) -> Result<Vec<(GroupSummary, Group, Offsets)>> {
-    let looks = client.groups().await?.into_iter().map(|summary| async move {
-        // The group may have been deleted since, or be one that the user may only list.
-        let group = client.group(&summary.group).await.ok()?;
-        let offsets = client.committed(&summary.group).await.ok()?;
-        Some((summary, group, offsets))
-    });
-    let looks: Vec<_> = stream::iter(looks).buffered(GROUPS_AT_ONCE).collect().await;
-    Ok(looks.into_iter().flatten().collect())
-}
-
-fn or_problem<T: Default>(outcome: Result<T>) -> (T, Option<String>) {
-    outcome.map_or_else(|error| (T::default(), Some(format!("{error:#}"))), |value| (value, None))
+async fn look_at(client: &Client, summary: GroupSummary) -> Result<(GroupSummary, Group, Offsets)> {
+    let group = client.group(&summary.group).await?;
+    let offsets = client.committed(&summary.group).await?;
+    Ok((summary, group, offsets))
 }

@@ -60,8 +60,9 @@ impl Visitor {
             local: session.local,
             peer: session.peer,
         };
-        let client =
-            Client::connect(Dialer(Arc::new(router)), vec![own_address], CLIENT_TIMEOUT).await?;
+        let client = Client::new(Dialer(Arc::new(router)), vec![own_address], CLIENT_TIMEOUT)
+            .connected()
+            .await?;
         Ok(Self { node, client, principal, session: session.clone() })
     }
 

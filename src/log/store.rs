@@ -216,6 +216,10 @@ impl LogStore {
         }
     }
 
+    pub fn has_online_dir(&self) -> bool {
+        self.volumes.iter().any(|volume| volume.check_online().is_ok())
+    }
+
     /// Blocks.
     pub fn describe(&self) -> Vec<DirDescription> {
         let moves: Vec<_> = self.moves.lock().values().cloned().collect();

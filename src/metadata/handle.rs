@@ -119,6 +119,13 @@ impl Metadata {
         self.0.node.leader.borrow().map(|leader| leader.id)
     }
 
+    /// Whether an active controller answers this node. It waits a moment, to ride out an election.
+    pub async fn is_in_touch(&self) -> bool {
+        const MOMENT: Duration = Duration::from_millis(500);
+        let mut in_touch = self.0.node.in_touch.subscribe();
+        timeout(MOMENT, in_touch.wait_for(|in_touch| *in_touch)).await.is_ok()
+    }
+
     /// The nodes with the controller role, voters or not.
     pub fn controllers(&self) -> BTreeMap<i32, Endpoint> {
         let membership = self.0.node.view.borrow().membership.clone();

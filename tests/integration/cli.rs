@@ -87,6 +87,14 @@ fn failures_name_their_cause() {
     shell.assert_fails("topic create t", "already exists");
     shell.assert_fails("topic create u -c retension.ms=1", "retension.ms");
     shell.assert_fails("topic alter t -r 2", "1 are live");
+    shell.run("topic alter t -p 1");
+    shell.run("topic create wide -p 2");
+    for change in ["-p 1", "-r 2"] {
+        shell.assert_fails(&format!("topic alter wide {change} -c retention.ms=5"), "cannot alter");
+    }
+    assert_eq!(shell.json("topic describe wide")["configs"], json!({}));
+    let tls = format!("SSL://{}", shell.0.address(1));
+    assert!(run(&mut command(&["topic", "list", "-b", &tls]), b"").unwrap_err().1.contains("TLS"));
     shell.assert_fails("consume missing", "\"missing\" does not exist");
     shell.assert_fails("consume t -p 1", "no partition 1");
     shell.assert_fails("produce t -p 1", "no partition 1");
@@ -118,6 +126,39 @@ fn health_tells_a_broker_from_a_stopped_or_silent_one() {
     let (code, error) =
         run(&mut command(&["health", "-b", &address, "--timeout", "50ms"]), b"").unwrap_err();
     assert!(code == 1 && error.contains(&address), "{error}");
+}
+
+#[test]
+fn health_fails_without_a_quorum() {
+    let mut shell = Shell::new(3);
+    [2, 3].into_iter().for_each(|id| shell.0.kill(id));
+    let health = ["health", "-b", &shell.0.address(1), "--timeout", "200ms"];
+    wait_until("the quorum to be missed", || {
+        run(&mut command(&health), b"").is_err_and(|(_, error)| error.contains("its quorum"))
+    });
+}
+
+#[test]
+fn batches_keep_to_the_topics_limit() {
+    let shell = Shell::new(1);
+    shell.run("topic create t -c max.message.bytes=1000");
+    shell.pipe(&"line\n".repeat(500), "produce t -H a=b -H c=d");
+    assert_eq!(shell.run("consume t").lines().count(), 500);
+}
+
+#[test]
+fn following_takes_in_added_partitions() {
+    let shell = Shell::new(1);
+    shell.pipe("first\n", "produce t");
+    let follow = |line| Running::start(&mut shell.command(line));
+    let mut followers = ["consume t -f --from -1", "consume t -f --from -1 -g g"].map(follow);
+    followers.iter_mut().for_each(|follower| _ = follower.after("first"));
+    shell.run("topic alter t -p 2");
+    shell.pipe("second\nthird\n", "produce t -p 1");
+    for follower in &mut followers {
+        follower.after("third");
+        assert_eq!(follower.printed, ["first", "second", "third"]);
+    }
 }
 
 #[test]

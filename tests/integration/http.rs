@@ -99,6 +99,49 @@ fn any_node_reports_the_whole_cluster() {
 }
 
 #[test]
+fn an_outage_leaves_sums_unknown_and_the_rest_in_sight() {
+    let builder = Cluster::builder().nodes(3).set("offsets.topic.num.partitions", 1);
+    let mut cluster = builder.start().unwrap();
+    let mut client = Client::connect(cluster.address(1));
+    client.create_topic_with("t", 3, 1, &[]);
+    for partition in 0..3 {
+        client.leader("t", partition).produce("t", partition, Batch::of(&["a", "b"]));
+    }
+    let reset = json!({ "group": "g", "topics": ["t"], "to": "start" });
+    post(&cluster.address(1), "/api/reset", &[], reset).json();
+    let kept = client.topic("__consumer_offsets").partitions[0].leader_id.0;
+    let (address, others) = (cluster.address(kept), [kept % 3 + 1, (kept + 1) % 3 + 1]);
+    let lags = |metrics: &str| metrics.matches("\nkafka_consumergroup_lag{").count();
+
+    cluster.stop(others[0]).unwrap();
+    let metrics = wait_for("the partition to go offline", || {
+        let metrics = get(&address, "/metrics", &[]).body;
+        (metrics.contains("\"t\"} -1") && lags(&metrics) == 2).then_some(metrics)
+    });
+    assert!(metrics.contains("\nklamm_scrape_complete 0") && !metrics.contains("lag_sum{"));
+    assert_eq!(get(&address, "/api/group?name=g", &[]).json()["lag"], Value::Null);
+
+    // Nobody can fence this one, so it stays a leader that does not answer.
+    cluster.kill(others[1]);
+    wait_until("the quorum to be missed", || get(&address, "/readyz", &[]).status == 503);
+    let metrics = get(&address, "/metrics", &[]).body;
+    assert!(metrics.contains("\nklamm_quorum_reachable 0") && lags(&metrics) == 1, "{metrics}");
+}
+
+#[test]
+fn a_busy_partition_does_not_fill_the_page() {
+    let cluster = Cluster::start(1).unwrap();
+    let mut client = Client::connect(cluster.address(1));
+    client.create_topic("t", 3);
+    for (partition, count) in [(0, 1000), (1, 1), (2, 1000)] {
+        client.produce("t", partition, Batch::of(&vec!["v"; count]));
+    }
+    let query = json!({ "topic": "t", "from": "start", "follow": true });
+    let page = post(&cluster.address(1), "/api/browse", &[], query).json();
+    assert_eq!(page["cursor"], json!({ "0": 67, "1": 1, "2": 132 }));
+}
+
+#[test]
 fn records_are_sent_sought_searched_and_followed() {
     let cluster = Cluster::start(1).unwrap();
     let address = cluster.address(1);

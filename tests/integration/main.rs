@@ -4,6 +4,8 @@ mod cli;
 mod cluster;
 mod compaction;
 mod configs;
+#[cfg(unix)]
+mod container;
 mod fetch;
 mod groups;
 mod http;

@@ -34,7 +34,8 @@ export async function refresh() {
   }
   const own = next.topics.filter((topic) => !topic.internal);
   next.rate = seconds > 0 && !next.problem ? sum(own, (topic) => topic.rate) : null;
-  next.lag = next.problem ? null : sum(next.groups, (group) => group.lag);
+  const partial = next.problem || next.groups.some((group) => group.lag === null);
+  next.lag = partial ? null : sum(next.groups, (group) => group.lag);
   Object.assign(cluster, next);
 
   extend(history.rate, next.rate);

@@ -10,6 +10,8 @@ import { topicPage, topicsPage } from "./topics.js";
 const POLL_MS = 2000;
 /** On a large cluster, look less often rather than keep the node busy. */
 const REST_PER_WORK = 4;
+const OUT_OF_TOUCH =
+  "No controller answers this node, so nodes and leaders are shown as they were last known.";
 
 /** @type {Partial<Record<string, [list: () => Page, one?: (name: string) => Page]>>} */
 const SECTIONS = { topics: [topicsPage, topicPage], groups: [groupsPage, groupPage] };
@@ -41,6 +43,7 @@ async function attempt(work) {
   try {
     await work();
     message = cluster.problem && `Some offsets or groups are missing: ${cluster.problem}`;
+    if (cluster.in_touch === false) message = OUT_OF_TOUCH;
   } catch (error) {
     const cause = /** @type {Error} */ (error).message;
     message = error instanceof TypeError ? `The node does not answer (${cause}).` : cause;

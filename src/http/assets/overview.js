@@ -86,7 +86,7 @@ export function overviewPage() {
     );
     nodes.show(cluster.nodes);
     busiest.show(top(topics, (topic) => topic.rate ?? 0));
-    behind.show(top(cluster.groups, (group) => group.lag));
+    behind.show(top(cluster.groups, (group) => group.lag ?? Number.MAX_VALUE));
   }
 
   const lists = div(

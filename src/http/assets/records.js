@@ -150,7 +150,11 @@ export function recordBrowser(topic) {
     /** @type {(a: Place, b: Place) => number} */
     const order = (a, b) =>
       a.timestamp - b.timestamp || a.partition - b.partition || a.offset - b.offset;
-    own.records = [...own.records, ...records].sort(order).slice(-MOST_SHOWN);
+    const all = [...own.records, ...records];
+    // Reading on must show each new record, even one that is older than those before it.
+    own.records = own.newestFirst
+      ? all.sort(order).slice(-MOST_SHOWN)
+      : all.slice(-MOST_SHOWN).sort(order);
     const lines = own.records.map((record) => (record.line ??= line(record)));
     list.replaceChildren(...(own.newestFirst ? lines.reverse() : lines));
   }

@@ -21,6 +21,7 @@
  * @property {string} user
  * @property {number} time
  * @property {string | null} problem
+ * @property {boolean} in_touch
  * @property {Broker[]} nodes
  * @property {Topic[]} topics
  * @property {Group[]} groups
@@ -75,14 +76,14 @@
  * @property {string} state
  * @property {number} members
  * @property {string[]} topics
- * @property {number} lag
+ * @property {number | null} lag
  */
 
 /**
  * @typedef {object} GroupDetail
  * @property {string} state
  * @property {Member[]} members
- * @property {number} lag
+ * @property {number | null} lag
  * @property {PartitionLag[]} partitions
  */
 

@@ -8,7 +8,11 @@ use super::{PATIENCE, wait_for};
 
 /// The program, shielded from settings in the tests' own environment.
 pub fn command(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_klamm"));
+    command_of(env!("CARGO_BIN_EXE_klamm"), arguments)
+}
+
+pub fn command_of(program: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name
             .to_str()
