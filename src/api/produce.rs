@@ -149,13 +149,12 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Returns where the batch went, and the log's start offset.
     fn append(
         &mut self,
         topic: Result<&HostedTopic, ErrorCode>,
         index: i32,
         records: Option<Bytes>,
-    ) -> Result<(Appended, i64), InvalidBatch> {
+    ) -> Result<Appended, InvalidBatch> {
         let place = self.place;
         self.place += 1;
         let topic = topic.map_err(refused)?;
@@ -185,7 +184,7 @@ impl Writer<'_> {
         } else {
             append()
         };
-        Ok((appended.map_err(refused)?, partition.log().offsets().start))
+        appended.map_err(refused)
     }
 }
 
@@ -195,14 +194,14 @@ fn refused(error: impl Into<ApiError>) -> InvalidBatch {
 
 fn partition_response(
     index: i32,
-    result: Result<(Appended, i64), InvalidBatch>,
+    result: Result<Appended, InvalidBatch>,
 ) -> PartitionProduceResponse {
     let response = PartitionProduceResponse::default().with_index(index);
     match result {
-        Ok((appended, log_start_offset)) => response
+        Ok(appended) => response
             .with_base_offset(appended.base_offset)
             .with_log_append_time_ms(appended.log_append_time)
-            .with_log_start_offset(log_start_offset),
+            .with_log_start_offset(appended.log_start_offset),
         Err(InvalidBatch { error, record_errors }) => {
             let record_errors = record_errors.into_iter().map(|error| {
                 BatchIndexAndErrorMessage::default()

@@ -9,7 +9,7 @@ use crate::config::{self, Config, LiveConfig, Properties, Scope};
 use crate::coordinator::{Now, Shard};
 use crate::group::GroupShard;
 use crate::host::Host;
-use crate::record::{self, Batch, BatchBuilder, Compression};
+use crate::record::{self, Batch, BatchBuilder, Compression, crc32c};
 use crate::txn::TxnShard;
 
 /// A damaged batch with a correct length and checksum. What validation accepts must read back.
@@ -23,7 +23,7 @@ pub fn batches(input: &[u8]) {
     let mut bytes = builder.finish().to_vec();
     bytes.truncate(bytes.len().saturating_sub(cut.into()).max(record::HEADER_LEN));
     overlay(&mut bytes, 0, mask);
-    let (length, checksum) = (bytes.len() - 12, crc32c::crc32c(&bytes[21..]));
+    let (length, checksum) = (bytes.len() - 12, crc32c(&bytes[21..]));
     bytes[8..12].copy_from_slice(&(length as u32).to_be_bytes());
     bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
     // Followers and recovery read batches that nothing has validated.

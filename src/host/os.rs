@@ -69,13 +69,28 @@ mod linux {
 
     /// `RWF_DONTCACHE`, which Linux has from 6.14 on, for some file systems. Unlike `O_DIRECT`
     /// it needs no alignment and does not wait for the device.
+    ///
+    /// It stops at the last page boundary, and leaves a partial page to a cached write. Otherwise
+    /// the next append would have to read that page back.
     pub fn write_uncached_at(
         file: &File,
         parts: &[io::IoSlice<'_>],
         position: u64,
     ) -> io::Result<usize> {
         use rustix::io::{Errno, ReadWriteFlags, pwritev2};
-        match pwritev2(file, parts, position, ReadWriteFlags::from_bits_retain(0x80)) {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let partial = (position + len as u64) % rustix::param::page_size() as u64;
+        let mut left = len.saturating_sub(partial as usize);
+        if left == 0 {
+            return super::write_at(file, parts, position);
+        }
+        let whole_pages = parts.iter().map(|part| {
+            let kept = part.len().min(left);
+            left -= kept;
+            io::IoSlice::new(&part[..kept])
+        });
+        let whole_pages: Vec<_> = whole_pages.collect();
+        match pwritev2(file, &whole_pages, position, ReadWriteFlags::from_bits_retain(0x80)) {
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::write_at(file, parts, position),
             written => Ok(written?),
         }

@@ -24,8 +24,18 @@ pub enum Origin {
     Coordinator,
 }
 
+/// What an append's caller waits for, the least pressing first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wait {
+    Synced,
+    /// Synced, while followers wait to copy it as soon as it is written.
+    Replicated,
+    Written,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Appended {
+    pub log_start_offset: i64,
     pub base_offset: i64,
     pub end_offset: i64,
     /// -1 unless the broker's clock dates the records.
@@ -34,15 +44,14 @@ pub struct Appended {
 }
 
 impl Log {
-    /// Appends one validated batch. With `sync`, the caller waits for `synced` and not for
-    /// `written`, and the volume syncs it as soon as it can.
+    /// Appends one validated batch.
     pub fn append_as_leader(
         self: &Arc<Self>,
         records: &Bytes,
         leader_epoch: i32,
         origin: Origin,
         now_ms: i64,
-        sync: bool,
+        wait: Wait,
     ) -> Result<Appended, ApiError> {
         let batch = Batch::parse(records).map_err(corrupt)?;
         let marker = batch.marker();
@@ -51,10 +60,11 @@ impl Log {
         if batch.has_producer_id()
             && let Some(sent) = state.summary.producers.check(&batch, marker, origin)?
         {
-            if sync {
+            if wait != Wait::Written {
                 state.request_sync(self);
             }
             return Ok(Appended {
+                log_start_offset: state.summary.start,
                 base_offset: sent.last_offset - i64::from(sent.offset_delta),
                 end_offset: sent.last_offset + 1,
                 log_append_time: sent.timestamp,
@@ -65,10 +75,11 @@ impl Log {
         let mut head = [0; HEADER_LEN];
         head.copy_from_slice(&records[..HEADER_LEN]);
         record::stamp(&mut head, base_offset, leader_epoch);
-        state.append(self, &head, records, marker, now_ms, sync)?;
+        state.append(self, &head, records, marker, now_ms, wait)?;
         let stamped = batch.is_log_append_time();
         let log_append_time = if stamped { batch.max_timestamp() } else { NO_TIMESTAMP };
         Ok(Appended {
+            log_start_offset: state.summary.start,
             base_offset,
             end_offset: state.summary.end,
             log_append_time,
@@ -92,7 +103,14 @@ impl Log {
                 return Err(ApiError::new(ErrorCode::OffsetOutOfRange, message));
             }
             let bytes = records.slice_ref(batch.as_bytes());
-            state.append(self, &bytes[..HEADER_LEN], &bytes, batch.marker(), now_ms, true)?;
+            state.append(
+                self,
+                &bytes[..HEADER_LEN],
+                &bytes,
+                batch.marker(),
+                now_ms,
+                Wait::Synced,
+            )?;
         }
         Ok(())
     }
@@ -126,7 +144,7 @@ impl State {
         bytes: &Bytes,
         marker: Option<Marker>,
         now_ms: i64,
-        sync: bool,
+        wait: Wait,
     ) -> Result<(), ApiError> {
         let batch = Header::parse(head).map_err(corrupt)?;
         if self.should_roll(&batch) {
@@ -134,7 +152,8 @@ impl State {
         }
         let body = &bytes[HEADER_LEN..batch.len()];
         let large = (batch.len() >= LARGE_BATCH_LEN).then(|| bytes.slice_ref(body));
-        let journaled = large.is_none();
+        let sync = wait != Wait::Written;
+        let journaled = large.is_none() && (sync || !self.streaming);
         let place = self.store(log, &batch, [head, body], large, marker, now_ms);
         let unsynced = self.summary.end - self.synced.max(self.sync_wanted);
         if sync
@@ -153,7 +172,7 @@ impl State {
         if !journaled {
             self.direct_end = self.summary.end;
         }
-        self.enqueue(log, entry, batch.len(), !sync);
+        self.enqueue(log, entry, batch.len(), wait);
         Ok(())
     }
 
@@ -223,7 +242,7 @@ impl State {
     fn request_sync(&mut self, log: &Arc<Log>) {
         if self.volume.syncs && self.sync_wanted < self.summary.end {
             self.sync_wanted = self.summary.end;
-            self.enqueue(log, None, 0, false);
+            self.enqueue(log, None, 0, Wait::Synced);
         }
     }
 }

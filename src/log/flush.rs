@@ -13,6 +13,7 @@ use super::summary::Summary;
 use super::tail::Unflushed;
 use super::volume::List;
 use crate::host::Mode;
+use crate::record::crc32c;
 
 /// A busy log's index entries are written this many bytes at a time.
 const INDEX_WRITE_LEN: usize = 2 * KIB;
@@ -62,7 +63,7 @@ impl Files<'_> {
         state.created = plan.created;
         state.snapshots = state.snapshots.split_off(plan.snapshots.len());
         if let Some(epochs) = &plan.epochs {
-            state.exported_epochs = crc32c::crc32c(epochs.as_bytes());
+            state.exported_epochs = crc32c(epochs.as_bytes());
         }
         set_indexes(&mut state.summary, plan.segments.iter().cloned());
         state.tail.mark_flushed(plan.runs.len(), || self.volume.has_cache_room());
@@ -193,7 +194,7 @@ impl State {
             index_interval_bytes: self.config.index_interval_bytes,
             cached: self.tail.is_worth_caching(self.volume.list(List::Resident).len()),
             snapshots: self.snapshots.clone(),
-            epochs: epochs.filter(|text| crc32c::crc32c(text.as_bytes()) != self.exported_epochs),
+            epochs: epochs.filter(|text| crc32c(text.as_bytes()) != self.exported_epochs),
         }
     }
 

@@ -12,6 +12,7 @@ use super::KIB;
 use super::fault::Result;
 use super::open_files::OpenFile;
 use super::segment::Kind;
+use crate::record::{crc32c, crc32c_append};
 
 const BLOCK_LEN: usize = 4 * KIB;
 
@@ -82,7 +83,7 @@ impl<E: Entry> Index<E> {
     pub fn push(&mut self, entry: E) {
         let at = self.pending.len();
         entry.put(&mut self.pending);
-        self.crc = crc32c::crc32c_append(self.crc, &self.pending[at..]);
+        self.crc = crc32c_append(self.crc, &self.pending[at..]);
         self.len += E::LEN as u32;
     }
 
@@ -96,8 +97,8 @@ impl<E: Entry> Index<E> {
         if file.size()? < self.written_len() as u64 {
             return Ok(false);
         }
-        let written = crc32c::crc32c(&file.read(0, self.written_len())?);
-        Ok(crc32c::crc32c_append(written, &self.pending) == self.crc)
+        let written = crc32c(&file.read(0, self.written_len())?);
+        Ok(crc32c_append(written, &self.pending) == self.crc)
     }
 }
 

@@ -6,9 +6,9 @@
 //! device; `recovery` reads only what lies beyond. `docs/storage.md` has the formats and the
 //! order of every step.
 //!
-//! Locks are taken in this order: a volume's `upkeep`, its catalog, a log's `layout`, its `writing`
-//! or `syncing`, its state, a volume's queues. The reactor takes only the last two, which are never
-//! held across a disk call.
+//! Locks are taken in this order: a volume's `upkeep`, the group that it is writing, its catalog,
+//! a log's `layout`, its `writing` or `syncing`, its state, a volume's queues. The reactor takes
+//! only the last two, which are never held across a disk call.
 
 mod append;
 mod check;
@@ -39,7 +39,7 @@ mod tests;
 mod truncate;
 mod volume;
 
-pub use append::{Appended, Origin};
+pub use append::{Appended, Origin, Wait};
 pub use check::check;
 pub use data_dirs::{DataDirs, IDENTITY, encode_id, refuse_foreign};
 pub use files::{PARTITION_METADATA, partition_metadata};

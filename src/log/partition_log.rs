@@ -68,6 +68,8 @@ pub(super) struct State {
     pub sync_wanted: i64,
     /// The end of the last batch that skipped the journal.
     pub direct_end: i64,
+    /// Batches come so fast that small ones skip the journal too.
+    pub streaming: bool,
     /// The segment files are synced up to here.
     pub files_synced: i64,
     /// The newest segment that has its files.
@@ -105,6 +107,7 @@ impl Log {
             synced: end,
             sync_wanted: end,
             direct_end: end,
+            streaming: false,
             files_synced: end,
             created: summary.linked,
             exported_epochs: 0,

@@ -12,6 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::MIB;
+use super::Wait;
 use super::fault::{At, Fault, Result, allow};
 use super::files::Files;
 use super::open_files::OpenFile;
@@ -180,12 +181,11 @@ impl Move {
         // What was appended meanwhile is in no journal.
         let mut state = log.state.lock();
         if state.status == Status::Online {
-            state.tail.seal();
             state.direct_end = state.summary.end;
             [List::Resident, List::Changed, List::Unsynced]
                 .into_iter()
                 .for_each(|list| state.list(log, list));
-            state.enqueue(log, None, 0, true);
+            state.enqueue(log, None, 0, Wait::Written);
         }
         switched
     }

@@ -6,6 +6,7 @@
 use bytes::{Buf, BufMut};
 
 use super::producers::{Producers, Sent};
+use crate::record::{crc32c, crc32c_append};
 
 const VERSION: i16 = 1;
 /// The version and the checksum, which covers the rest.
@@ -30,13 +31,13 @@ pub fn encode(producers: &Producers) -> Vec<u8> {
         }
     }
     let count = ((entries.len() / ENTRY_LEN) as u32).to_be_bytes();
-    let crc = crc32c::crc32c_append(crc32c::crc32c(&count), &entries);
+    let crc = crc32c_append(crc32c(&count), &entries);
     [&VERSION.to_be_bytes()[..], &crc.to_be_bytes(), &count, &entries].concat()
 }
 
 pub fn decode(bytes: &[u8]) -> Option<Producers> {
     let (mut prefix, body) = bytes.split_at_checked(PREFIX_LEN)?;
-    if prefix.get_i16() != VERSION || prefix.get_u32() != crc32c::crc32c(body) {
+    if prefix.get_i16() != VERSION || prefix.get_u32() != crc32c(body) {
         return None;
     }
     let mut producers = Producers::default();

@@ -1,6 +1,6 @@
 //! The fixed 61 bytes that open every batch.
 
-use super::{Compression, Error, NO_SEQUENCE};
+use super::{Compression, Error, NO_SEQUENCE, crc32c};
 
 pub const HEADER_LEN: usize = 61;
 /// The base offset and the length field, which the length does not count.
@@ -62,7 +62,9 @@ impl<'a> Header<'a> {
 
     #[inline(always)]
     fn field<const N: usize>(&self, start: usize) -> [u8; N] {
-        std::array::from_fn(|index| self.bytes[start + index])
+        let mut field = [0; N];
+        field.copy_from_slice(&self.bytes[start..start + N]);
+        field
     }
 
     pub(super) fn as_array(&self) -> &'a [u8; HEADER_LEN] {
@@ -179,7 +181,7 @@ pub(super) fn set<const N: usize>(batch: &mut [u8], start: usize, value: [u8; N]
 }
 
 pub(super) fn checksum(batch: &[u8]) -> u32 {
-    crc32c::crc32c(&batch[at::ATTRIBUTES..])
+    crc32c(&batch[at::ATTRIBUTES..])
 }
 
 /// Makes the length and checksum of a whole batch agree with its other bytes.

@@ -14,7 +14,7 @@ use super::fetch::Watchers;
 use super::leader::{Leader, Standing};
 use crate::config::TopicConfig;
 use crate::error::{ApiError, ErrorCode};
-use crate::log::{Appended, Log, Observer, Origin, ReadRequest};
+use crate::log::{Appended, Log, Observer, Origin, ReadRequest, Wait};
 use crate::metadata::{self, Topic};
 use crate::record::{self, Batch};
 
@@ -127,13 +127,17 @@ impl Partition {
         if commit.acks == Acks::All && state.is_below_min_isr() {
             return Err(self.not_enough_replicas(state));
         }
-        let sync = commit.acks == Acks::All;
+        let wait = match commit.acks {
+            Acks::All if state.is_replicated() => Wait::Replicated,
+            Acks::All => Wait::Synced,
+            Acks::None | Acks::Leader => Wait::Written,
+        };
         let epoch = state.assignment.leader_epoch;
-        let appended = self.log.append_as_leader(batch, epoch, origin, now_ms, sync)?;
+        let appended = self.log.append_as_leader(batch, epoch, origin, now_ms, wait)?;
         if state.is_replicated() {
             commit.set_replicated();
             // Followers sync whatever they fetch, and the watermark waits for the leader's sync too.
-            if !sync {
+            if wait == Wait::Written {
                 self.log.request_sync();
             }
         }

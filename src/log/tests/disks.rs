@@ -83,7 +83,7 @@ fn a_failed_sync_is_never_believed_and_recovery_writes_the_records_again() {
             let (log, watcher) = (node.log(&[]), Arc::new(Watcher(AtomicBool::new(false))));
             log.set_observer(Arc::downgrade(&watcher) as _);
             disk.fail_syncs(true);
-            log.append_as_leader(&batch, 0, Origin::Client, NOW, true).unwrap();
+            log.append_as_leader(&batch, 0, Origin::Client, NOW, Wait::Synced).unwrap();
             until(|| watcher.0.load(Relaxed)).await;
             disk.fail_syncs(false);
             pause(60_000).await;

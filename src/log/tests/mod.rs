@@ -1,5 +1,6 @@
 //! The log store on a disk in memory, with a paused clock.
 
+mod commit;
 mod compaction;
 mod disks;
 mod model;
@@ -161,9 +162,13 @@ fn transactional(producer_id: i64, sequence: i32, key: &str, value: &str) -> Byt
 }
 
 fn try_append(log: &Arc<Log>, batch: &Bytes) -> Result<Appended, ApiError> {
+    try_append_for(log, batch, Wait::Written)
+}
+
+fn try_append_for(log: &Arc<Log>, batch: &Bytes, wait: Wait) -> Result<Appended, ApiError> {
     let is_marker = record::Header::parse(batch).unwrap().is_control();
     let origin = if is_marker { Origin::Coordinator } else { Origin::Client };
-    log.append_as_leader(batch, log.latest_epoch().unwrap_or(0), origin, NOW, false)
+    log.append_as_leader(batch, log.latest_epoch().unwrap_or(0), origin, NOW, wait)
 }
 
 fn append(log: &Arc<Log>, batch: &Bytes) -> i64 {

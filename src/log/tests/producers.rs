@@ -53,7 +53,9 @@ fn the_reply_to_a_duplicate_waits_for_the_originals_sync() {
         append(&log, &batch);
         pause(100).await;
         assert_eq!((log.offsets().written, log.offsets().synced), (1, 0));
-        assert!(log.append_as_leader(&batch, 0, Origin::Client, NOW, true).unwrap().duplicate);
+        assert!(
+            log.append_as_leader(&batch, 0, Origin::Client, NOW, Wait::Synced).unwrap().duplicate
+        );
         pause(100).await;
         assert_eq!(log.offsets().synced, 1);
     });

@@ -65,7 +65,8 @@ fn many_partitions_share_one_write_and_one_sync() {
         let round = async || {
             let before = disk.operations();
             for log in &logs {
-                log.append_as_leader(&plain("k", "v"), 0, Origin::Client, NOW, true).unwrap();
+                log.append_as_leader(&plain("k", "v"), 0, Origin::Client, NOW, Wait::Synced)
+                    .unwrap();
             }
             until(|| logs.iter().all(|log| log.offsets().synced == log.offsets().end)).await;
             disk.operations() - before

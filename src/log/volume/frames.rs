@@ -5,6 +5,7 @@ use bytes::{Buf, BufMut};
 use crate::log::MIB;
 use crate::log::fault::{Fault, Result};
 use crate::log::open_files::OpenFile;
+use crate::record::{crc32c, crc32c_append};
 
 /// The checksum of all that follows it, the payload's length, the generation, and how much of the
 /// file had been synced when the frame was written.
@@ -24,7 +25,7 @@ pub fn header(generation: u64, synced: u64, payload: &[u8]) -> [u8; HEADER_LEN] 
 }
 
 fn checksum(header: &[u8], payload: &[u8]) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(&header[4..]), payload)
+    crc32c_append(crc32c(&header[4..]), payload)
 }
 
 struct Frame {

@@ -4,6 +4,7 @@ mod catalog;
 mod checkpoint;
 mod commit;
 mod frames;
+mod group;
 mod journal;
 mod settle;
 mod space;
@@ -15,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use catalog::{Catalog, Record, Session};
-pub use commit::Slot;
+pub use group::Slot;
 pub use journal::{JournalEntry, JournalFiles};
 use parking_lot::{Mutex, MutexGuard};
 pub use settle::{DELETE_SUFFIX, FUTURE_SUFFIX, id_in};
@@ -49,7 +50,8 @@ pub struct Volume {
     /// How many volumes share the memory budget.
     share: usize,
     lists: [Mutex<Vec<Arc<Log>>>; List::COUNT],
-    commit: commit::Queue,
+    groups: group::Groups,
+    commit: commit::Committers,
     checkpoints: checkpoint::Schedule,
     unsettled: Mutex<settle::Unsettled>,
     space: space::Space,
@@ -95,7 +97,8 @@ impl Volume {
             journal: JournalFiles::new(path.clone()),
             upkeep: Arc::default(),
             lists: Default::default(),
-            commit: commit::Queue::default(),
+            groups: group::Groups::default(),
+            commit: commit::Committers::default(),
             checkpoints: checkpoint::Schedule::default(),
             unsettled: Mutex::default(),
             flush_wanted: Notify::new(),
@@ -256,7 +259,7 @@ impl Volume {
         let _logs = std::mem::take(&mut *self.logs.lock());
         let _lists = self.lists.each_ref().map(|list| std::mem::take(&mut *list.lock()));
         let _unsettled = std::mem::take(&mut *self.unsettled.lock());
-        self.commit.clear();
+        self.groups.clear();
         self.open_files.close_unused_since(u64::MAX);
     }
 }

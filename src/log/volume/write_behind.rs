@@ -41,7 +41,7 @@ impl Volume {
 
     fn is_congested(&self) -> bool {
         (self.memory.unflushed() > 2 * self.flush_threshold()
-            || self.commit.pending() > MAX_GROUP_LEN
+            || self.groups.pending() > MAX_GROUP_LEN
             || self.checkpoint_is_overdue())
             && self.failure().is_none()
             && !self.space.is_full()

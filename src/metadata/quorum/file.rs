@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::host::{File, Host, Mode};
+use crate::record::{crc32c, crc32c_append};
 
 const NAME: &str = "quorum.log";
 const MAGIC: &[u8] = b"klamm quorum log ";
@@ -81,13 +82,13 @@ impl FrameFile {
 fn put_frame(out: &mut Vec<u8>, position: u64, body: &[u8]) {
     let start = out.len();
     out.put_u32(body.len() as u32);
-    out.put_u32(crc32c::crc32c(body));
+    out.put_u32(crc32c(body));
     out.put_u32(header_checksum(&out[start..], position));
     out.put_slice(body);
 }
 
 fn header_checksum(fields: &[u8], position: u64) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(fields), &position.to_be_bytes())
+    crc32c_append(crc32c(fields), &position.to_be_bytes())
 }
 
 /// The bodies of the intact frames, and where the last one ends.
@@ -122,7 +123,7 @@ fn frame_at(contents: &Bytes, position: usize) -> Option<Bytes> {
         return None;
     }
     let body = contents.get(start..start.checked_add(len)?)?;
-    (crc32c::crc32c(body) == checksum).then(|| contents.slice_ref(body))
+    (crc32c(body) == checksum).then(|| contents.slice_ref(body))
 }
 
 #[cfg(test)]
