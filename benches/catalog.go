@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"syscall"
 
@@ -62,6 +63,7 @@ func catalog() []*workload {
 		group("tls", oneNode, encrypted()),
 		group("curve", oneNode, latencyCurve()),
 		group("cores", twoCores, scaling()),
+		group("bounds", oneNode, bounds()),
 		group("long", oneNode, long()),
 	)
 }
@@ -275,6 +277,32 @@ func scaling() []*workload {
 	small := producing("2-cores-keyed", "Two cores: "+aboutKeyed, keyed, acksLeader, 0, 0)
 	small.scales, small.targets = "keyed", append(small.targets, shown(speedUp))
 	return []*workload{gzip, small}
+}
+
+// bounds takes away one cost at a time from the workloads that miss their targets.
+func bounds() []*workload {
+	unsynced := func(s setup) *setup {
+		s.name, s.klammOnly, s.settings = s.name+"-unsynced", true, maps.Clone(s.settings)
+		s.settings["log.sync.enable"] = "false"
+		return &s
+	}
+	setups := map[*setup]*setup{oneNode: unsynced(*oneNode), threeNodes: unsynced(*threeNodes)}
+	cachedConsumer := javaConsumer
+	cachedConsumer.cached = true
+	workloads := []*workload{
+		throughput("round-trips", "Requests that do nothing, 32 clients", "requests", steady(roundTrips{clients: 32}.start), 0, 0),
+		throughput("java-consumer-cached", "kafka-consumer-perf-test on a backlog that was read before", "records",
+			warmTrials(cachedConsumer.run), 0, 0),
+	}
+	waitForSyncs := []string{"commits", "transactions", "java-producer", "java-e2e-all", "3-commits"}
+	for _, w := range slices.Concat(group("", oneNode, append(oneNodeTable(), realClients()...)), group("", threeNodes, threeNodeTable())) {
+		if slices.Contains(waitForSyncs, w.name) {
+			bound := throughput(w.name+"-unsynced", w.about+", with log.sync.enable=false", w.unit, w.run, 0, 0)
+			bound.setup = setups[w.setup]
+			workloads = append(workloads, bound)
+		}
+	}
+	return workloads
 }
 
 func long() []*workload {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -17,8 +18,10 @@ const toolPartitions = 8
 // A tool is a program that moves a given number of 100 B records and ends.
 type tool struct {
 	// pace is a rough rate, by which --seconds becomes a number of records.
-	pace    float64
-	reads   bool
+	pace  float64
+	reads bool
+	// cached has the records read once before, which leaves them in the page cache.
+	cached  bool
 	command func(address, topic string, records int) ([]string, error)
 	// parse checks the output, and returns the tool's own rate, which leaves
 	// out its start. Zero stands for the rate by our clock.
@@ -31,7 +34,7 @@ func (t tool) run(c *cluster) (sample, error) {
 	var err error
 	stored := int64(records)
 	if t.reads {
-		target, stored, err = c.fill(toolPartitions, batch16K, records)
+		target, stored, err = t.fill(c, records)
 		records = int(stored)
 	} else {
 		target, err = c.createTopic(toolPartitions, nil, nil)
@@ -59,6 +62,20 @@ func (t tool) run(c *cluster) (sample, error) {
 		s[rate] = own
 	}
 	return s, c.endsAt(target, stored)
+}
+
+func (t tool) fill(c *cluster, records int) (*topic, int64, error) {
+	target, stored, err := c.fill(toolPartitions, batch16K, records)
+	if err == nil {
+		err = c.awaitSegments(target, stored*int64(batch16K.valueBytes))
+	}
+	if err == nil && t.cached {
+		l := newLoad(c)
+		_, err = backlog{}.open(l, target, 1)
+		err = errors.Join(err, l.finish())
+	}
+	// Writing the backlog back is no part of reading it.
+	return target, stored, errors.Join(err, syncDisk())
 }
 
 // javaTool has the heap that the perf tools' scripts give them.
