@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::output::{Format, counted};
 use crate::host::Host;
-use crate::log;
+use crate::log::{self, Remedy};
+use crate::metadata;
 
 #[derive(Args)]
 pub struct Check {
@@ -17,13 +18,21 @@ pub struct Check {
     /// Remove what is damaged, keeping a copy of each changed file in DIR/damaged
     #[arg(long)]
     repair: bool,
+    /// Have the node take its damaged partitions anew from their leaders when it starts
+    #[arg(long, conflicts_with = "repair")]
+    refill: bool,
     #[command(flatten)]
     format: Format,
 }
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let report = log::check(&Host::system(), &self.dir, self.repair)?;
+        let host = Host::system();
+        let remedy =
+            self.repair.then_some(Remedy::Repair).or(self.refill.then_some(Remedy::Refill));
+        let mut report = log::check(&host, &self.dir, remedy)?;
+        let in_metadata = metadata::damage_in(&host, &self.dir, report.holds_metadata);
+        report.damage.extend(in_metadata.clone());
         let value = json!({
             "partitions": report.partitions,
             "batches": report.batches,
@@ -38,8 +47,12 @@ impl Check {
             format!("{lines}Checked {partitions}; sound batches: {}", report.batches)
         })?;
         ensure!(
-            self.repair || report.damage.is_empty(),
-            "the directory is damaged; empty it to have a replicated node refilled, or run again with --repair"
+            in_metadata.is_none(),
+            "the metadata log cannot be repaired; empty the log.dirs of a node whose peers can refill it, or restore the whole directory"
+        );
+        ensure!(
+            remedy.is_some() || report.damage.is_empty(),
+            "the directory is damaged; run again with --refill if its partitions have other replicas, or else with --repair"
         );
         Ok(())
     }

@@ -1,26 +1,36 @@
 //! Verifies a data directory offline, and repairs it while keeping all that it removes.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
+use super::cut::{KEPT_DIR, is_torn};
 use super::data_dirs::{self, IDENTITY};
 use super::fault::{At, Fault, Result, allow};
-use super::files::Files;
+use super::files::{Files, PARTITION_METADATA};
 use super::open_files::OpenFile;
-use super::recovery::{rebuild, recover};
+use super::recovery::{offline_because, rebuild, recover};
+use super::salvage::good_runs;
 use super::scanner::{LONG_READS, Scanner};
 use super::segment::Kind;
 use super::summary::Summary;
-use super::volume::{Catalog, DELETE_SUFFIX, FUTURE_SUFFIX, JournalFiles, Volume, id_in};
+use super::volume::{Catalog, DELETE_SUFFIX, FUTURE_SUFFIX, JournalFiles, List, Volume, id_in};
 use crate::config::{Config, LiveConfig};
 use crate::host::{Disk, Entry, Host, Mode};
 
-/// Where a repair keeps the files that it replaces.
-const KEPT_DIR: &str = "damaged";
+/// No log gets this far, and sums of offsets below it cannot overflow.
+const MAX_OFFSET: i64 = i64::MAX / 2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Remedy {
+    /// Removes what is damaged.
+    Repair,
+    /// Marks damaged partitions, so that the node takes them anew from their leaders.
+    Refill,
+}
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -30,10 +40,12 @@ pub struct Report {
     pub damage: Vec<String>,
     /// What was done about it.
     pub repairs: Vec<String>,
+    /// Whether it is the one directory of a cluster's node, and so has to hold the metadata.
+    pub holds_metadata: bool,
 }
 
-/// Blocks. Reads all that is known to be synced, and changes nothing unless it is to `repair`.
-pub fn check(host: &Host, dir: &Path, repair: bool) -> anyhow::Result<Report> {
+/// Blocks. Reads everything, and changes nothing without a `remedy`.
+pub fn check(host: &Host, dir: &Path, remedy: Option<Remedy>) -> anyhow::Result<Report> {
     let disk = host.disk();
     let entries = disk.list(dir).with_context(|| format!("cannot list {dir:?}"))?;
     ensure!(entries.iter().any(|entry| entry.name == IDENTITY), "{dir:?} is not a data directory");
@@ -41,8 +53,14 @@ pub fn check(host: &Host, dir: &Path, repair: bool) -> anyhow::Result<Report> {
     let _lock = data_dirs::lock(disk, dir)?;
     let mut checker = Checker { disk, dir, report: Report::default() };
     let shared = checker.verify()?;
-    if repair && !checker.report.damage.is_empty() {
-        checker.repair(host, shared)?;
+    checker.report.holds_metadata = data_dirs::must_hold_metadata(disk, dir)?;
+    if let Some(remedy) = remedy.filter(|_| !checker.report.damage.is_empty()) {
+        ensure!(
+            remedy == Remedy::Repair || shared.is_none(),
+            "{}. All partitions share that file: empty all of the node's log.dirs to have it refilled",
+            checker.report.damage[0]
+        );
+        checker.repair(host, shared, remedy)?;
     }
     Ok(checker.report)
 }
@@ -61,9 +79,15 @@ impl Checker<'_> {
             Err(fault) => return self.note(fault).map(Some),
         };
         let mut shared = None;
-        if let Some(session) = contents.session.take()
-            && let Err(fault) =
-                JournalFiles::replay(self.disk, self.dir, session.generation, |_, _| Ok(()))
+        let has_journal = contents.has_journal;
+        if let Some(session) = contents.session.take().filter(|session| !session.clean)
+            && let Err(fault) = JournalFiles::replay(
+                self.disk,
+                self.dir,
+                session.generation,
+                has_journal,
+                |_, _| Ok(()),
+            )
         {
             shared = Some(self.note(fault)?);
         }
@@ -75,8 +99,17 @@ impl Checker<'_> {
                 .collect()
         };
         let (deleted, arriving) = (named(DELETE_SUFFIX), named(FUTURE_SUFFIX));
+        let is_partition = |entry: &&Entry| {
+            let metadata = self.dir.join(&entry.name).join(PARTITION_METADATA);
+            let is_leaving =
+                [DELETE_SUFFIX, FUTURE_SUFFIX].iter().any(|end| id_in(&entry.name, end).is_some());
+            !is_leaving && self.disk.open(&metadata, Mode::Existing).is_ok()
+        };
+        let mut unknown: BTreeSet<_> =
+            entries.iter().filter(is_partition).map(|entry| &entry.name).collect();
         for stored in contents.into_logs(self.dir) {
             let (id, name, summary) = stored?;
+            unknown.remove(&name.to_string());
             if !deleted.contains_key(&id) {
                 let dir = arriving.get(&id).map_or(name.to_string(), |dir| (*dir).to_owned());
                 self.report.partitions += 1;
@@ -86,6 +119,10 @@ impl Checker<'_> {
                     self.report.damage.extend(summary.damage.map(String::from));
                 }
             }
+        }
+        for name in unknown {
+            self.report.partitions += 1;
+            self.verify_log(&self.dir.join(name), &Summary::empty(0, 0))?;
         }
         Ok(shared)
     }
@@ -99,59 +136,75 @@ impl Checker<'_> {
 
     /// Says whether the log is sound. Indexes are left out: the broker verifies and rebuilds them.
     fn verify_log(&mut self, dir: &Path, summary: &Summary) -> Result<bool> {
-        let mut sound = true;
-        for (at, segment) in summary.segments.iter().enumerate().filter(|(_, s)| s.size > 0) {
-            let path = |kind: Kind| dir.join(kind.file_name(segment.base));
+        let known = self.report.damage.len();
+        let listed = allow(self.disk.list(dir).at(dir), Fault::is_not_found)?.unwrap_or_default();
+        // What was written since the last checkpoint is in the active segment, and in later ones.
+        let later = listed.iter().filter_map(|entry| entry.name.strip_suffix(".log")?.parse().ok());
+        let later =
+            later.filter(|&base: &i64| base > summary.active().base).map(|base| (base, 0, 0, None));
+        let segments = summary.segments.iter().enumerate();
+        let segments = segments.map(|(at, s)| (s.base, s.size, summary.segment_end(at), s.rewrite));
+        for (base, synced, end, rewrite) in segments.chain(later) {
+            let path = |kind: Kind| dir.join(kind.file_name(base));
             let open = |kind| {
                 allow(OpenFile::open(self.disk, path(kind), Mode::Existing), Fault::is_not_found)
             };
-            let cleaned = segment.rewrite.map(Kind::Cleaned).map(open).transpose()?.flatten();
+            let cleaned = rewrite.map(Kind::Cleaned).map(open).transpose()?.flatten();
+            let may_have_grown = base >= summary.active().base;
             let verified = match cleaned.or(open(Kind::Log)?) {
-                Some(file) => {
-                    self.verify_segment(&file, segment.size, segment.base, summary.segment_end(at))
-                }
+                Some(file) => self.verify_segment(&file, synced, may_have_grown, base..end),
+                None if synced == 0 => Ok(()),
                 None => Err(Fault::damaged(&path(Kind::Log), 0, "it is missing")),
             };
             if let Err(fault) = verified {
                 self.note(fault)?;
-                sound = false;
             }
         }
-        Ok(sound)
+        Ok(self.report.damage.len() == known)
     }
 
-    fn verify_segment(&mut self, file: &OpenFile, size: u64, base: i64, end: i64) -> Result<()> {
-        let mut scanner = Scanner::new(file, 0..size.min(file.size()?), LONG_READS);
-        let mut next = base;
-        let after = |next: i64, reason: &dyn fmt::Display| format!("{reason} (offset {next})");
+    /// The first `synced` bytes hold `offsets`. What follows them may be torn.
+    fn verify_segment(
+        &mut self,
+        file: &OpenFile,
+        synced: u64,
+        may_have_grown: bool,
+        offsets: Range<i64>,
+    ) -> Result<()> {
+        let size = file.size()?.min(if may_have_grown { u64::MAX } else { synced });
+        let (mut scanner, mut next) = (Scanner::new(file, 0..size, LONG_READS), offsets.start);
         loop {
             let position = scanner.position();
-            match scanner.next_batch() {
-                Ok(Some((_, batch))) if (next..end).contains(&batch.last_offset()) => {
+            let end = if position < synced { offsets.end } else { MAX_OFFSET };
+            let reason = match scanner.next_batch() {
+                Ok(Some((_, batch)))
+                    if (if position == 0 { 0 } else { next }..end)
+                        .contains(&batch.base_offset())
+                        && (next..end).contains(&batch.last_offset()) =>
+                {
                     next = batch.next_offset();
                     self.report.batches += 1;
+                    continue;
                 }
-                Ok(Some(_)) => {
-                    return Err(Fault::damaged(
-                        &file.path,
-                        position,
-                        after(next, &"offsets are out of order"),
-                    ));
-                }
-                Ok(None) if position == size => return Ok(()),
-                Ok(None) => {
-                    let reason = after(next, &format!("it had {size} bytes"));
-                    return Err(Fault::damaged(&file.path, position, reason));
-                }
-                Err(Fault::Damaged { path, position, reason }) => {
-                    return Err(Fault::Damaged { path, position, reason: after(next, &reason) });
-                }
+                Ok(Some(_)) => "offsets are out of order".to_owned(),
+                Ok(None) if position >= synced => return Ok(()),
+                Ok(None) => format!("it had {synced} bytes"),
+                Err(Fault::Damaged { reason, .. }) => reason,
                 Err(fault) => return Err(fault),
+            };
+            if position >= synced && is_torn(file, position)? {
+                return Ok(());
             }
+            return Err(Fault::damaged(&file.path, position, format!("{reason} (offset {next})")));
         }
     }
 
-    fn repair(&mut self, host: &Host, shared: Option<(PathBuf, u64)>) -> Result<()> {
+    fn repair(
+        &mut self,
+        host: &Host,
+        shared: Option<(PathBuf, u64)>,
+        remedy: Remedy,
+    ) -> Result<()> {
         if let Some((path, position)) = &shared {
             self.repair_shared(path, *position)?;
         }
@@ -159,12 +212,13 @@ impl Checker<'_> {
         let defaults = Arc::new(config.topic(&BTreeMap::new()));
         let volume =
             recover(host, &LiveConfig::new(config), &defaults, self.dir.to_owned())?.volume;
-        let repaired = self.repair_logs(&volume);
+        let repaired = self.repair_logs(&volume, remedy);
         volume.release();
         repaired
     }
 
     fn repair_shared(&mut self, path: &Path, position: u64) -> Result<()> {
+        JournalFiles::create(self.disk, self.dir)?;
         let file = OpenFile::open(self.disk, path.to_owned(), Mode::Existing)?;
         let kept = self.keep(&file)?;
         if !path.ends_with(Catalog::FILE_NAME) {
@@ -176,9 +230,11 @@ impl Checker<'_> {
         }
         // Without the catalog, nothing tells whose the journal's entries are.
         for generation in 0..2 {
-            let journal =
-                OpenFile::open(self.disk, JournalFiles::path(self.dir, generation), Mode::Existing);
-            allow(journal, Fault::is_not_found)?.map(|journal| self.keep(&journal)).transpose()?;
+            self.keep(&OpenFile::open(
+                self.disk,
+                JournalFiles::path(self.dir, generation),
+                Mode::Existing,
+            )?)?;
         }
         self.report
             .repairs
@@ -186,13 +242,25 @@ impl Checker<'_> {
         self.disk.remove_file(path).at(path)
     }
 
-    fn repair_logs(&mut self, volume: &Arc<Volume>) -> Result<()> {
+    fn repair_logs(&mut self, volume: &Arc<Volume>, remedy: Remedy) -> Result<()> {
         volume.checkpoint_now(false)?;
-        volume.set_unreported_loss(true);
+        if remedy == Remedy::Repair {
+            volume.set_unreported_loss(true);
+        }
         for log in volume.all_logs() {
             let old = log.state.lock().summary.clone();
             let mut again = Checker { report: Report::default(), ..*self };
             if again.verify_log(&log.dir(volume), &old)? && old.damage.is_none() {
+                continue;
+            }
+            if remedy == Remedy::Refill {
+                let mut state = log.state.lock();
+                let found = again.report.damage.first();
+                state.summary.damage = old.damage.or(found.map(|found| offline_because(found)));
+                state.list(&log, List::Changed);
+                self.report
+                    .repairs
+                    .push(format!("marked {} to be refilled from its leader", log.name));
                 continue;
             }
             let end = self.salvage_all(&log.files()?, &old)?;
@@ -216,7 +284,14 @@ impl Checker<'_> {
                 files.remove(base, Kind::Log)?;
                 continue;
             }
-            next = self.salvage(files, base, bases.get(at + 1).copied().unwrap_or(i64::MAX / 2))?;
+            let (active, end) = (old.active(), bases.get(at + 1).copied().unwrap_or(MAX_OFFSET));
+            let is_summed =
+                |position| base == active.base && position < active.size && old.damage.is_none();
+            next = self.salvage(
+                files,
+                base,
+                |position| if is_summed(position) { old.end } else { end },
+            )?;
         }
         // Offsets that were lost must not be given out again.
         if next < old.end {
@@ -227,31 +302,14 @@ impl Checker<'_> {
     }
 
     /// Returns the offset after the segment's last valid batch.
-    fn salvage(&mut self, files: &Files<'_>, base: i64, end: i64) -> Result<i64> {
+    fn salvage(
+        &mut self,
+        files: &Files<'_>,
+        base: i64,
+        end_at: impl Fn(u64) -> i64,
+    ) -> Result<i64> {
         let file = files.open(base, Kind::Log)?;
-        let size = file.size()?;
-        let mut scanner = Scanner::new(&file, 0..size, LONG_READS);
-        let (mut valid, mut next) = (Vec::<std::ops::Range<u64>>::new(), base);
-        while scanner.position() < size {
-            let position = scanner.position();
-            match allow(scanner.next_batch(), |fault| matches!(fault, Fault::Damaged { .. }))?
-                .flatten()
-            {
-                Some((_, batch))
-                    if (batch.base_offset() >= next || position == 0)
-                        && (next..end).contains(&batch.last_offset()) =>
-                {
-                    next = batch.next_offset();
-                    let after = position + batch.len() as u64;
-                    match valid.last_mut().filter(|range| range.end == position) {
-                        Some(range) => range.end = after,
-                        None => valid.push(position..after),
-                    }
-                }
-                // A length cannot be trusted, so the next batch may begin anywhere.
-                _ => scanner.seek(position + 1),
-            }
-        }
+        let (size, (valid, next)) = (file.size()?, good_runs(&file, base, end_at)?);
         let removed = size - valid.iter().map(|range| range.end - range.start).sum::<u64>();
         if removed > 0 {
             let kept = self.keep(&file)?;

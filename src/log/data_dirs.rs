@@ -108,6 +108,10 @@ impl DataDirs {
     }
 }
 
+pub(super) fn must_hold_metadata(disk: &dyn Disk, dir: &Path) -> Result<bool> {
+    Ok(Identity::read(disk, dir)?.is_some_and(|node| node.count == 1 && node.cluster_id.is_some()))
+}
+
 pub(super) fn lock(disk: &dyn Disk, dir: &Path) -> Result<Lock> {
     disk.lock(&dir.join(LOCK)).map_err(|error| match error.kind() {
         ErrorKind::WouldBlock => anyhow!(

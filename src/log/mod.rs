@@ -13,6 +13,7 @@
 mod append;
 mod check;
 mod cleaner;
+mod cut;
 mod data_dirs;
 mod epochs;
 mod fault;
@@ -27,6 +28,7 @@ mod recovery;
 mod reindex;
 mod relocate;
 mod retention;
+mod salvage;
 mod scanner;
 mod search;
 mod segment;
@@ -40,11 +42,13 @@ mod truncate;
 mod volume;
 
 pub use append::{Appended, Origin, Wait};
-pub use check::check;
+pub use check::{Remedy, check};
+pub use cut::keep_cut;
 pub use data_dirs::{DataDirs, IDENTITY, encode_id, refuse_foreign};
 pub use files::{PARTITION_METADATA, partition_metadata};
+pub use open_files::OpenFile;
 pub use partition_log::{Log, Observer};
-pub use read::{AbortedTxn, Read, ReadRequest};
+pub use read::{AbortedTxn, Read, ReadRequest, SENDFILE_LEN};
 pub use search::TimestampOffset;
 pub use store::{DirDescription, LogStore};
 

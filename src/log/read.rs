@@ -16,7 +16,7 @@ use crate::error::{ApiError, ErrorCode};
 use crate::host::Chunk;
 
 /// Below this, copying costs less than a `sendfile` of its own.
-const SENDFILE_LEN: usize = 32 * KIB;
+pub const SENDFILE_LEN: usize = 32 * KIB;
 
 #[derive(Debug, Clone, Copy)]
 pub struct ReadRequest {

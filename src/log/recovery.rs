@@ -1,14 +1,17 @@
 //! Opens a volume after a stop of any kind.
 //!
 //! Each log starts from its summary in the catalog. It adopts the valid batches that its files hold
-//! beyond that, loses whatever follows them, and then takes the rest from the journal. A checkpoint
-//! makes the result durable.
+//! beyond that, cuts a torn tail, and then takes the rest from the journal. A checkpoint makes the
+//! result durable. A bad batch that no crash explains takes its log offline, and nothing is cut.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::cut::{is_torn, keep_cut};
 use super::data_dirs::decode_id;
 use super::fault::{At, Fault, Result, allow};
 use super::files::{Files, PARTITION_METADATA};
@@ -40,7 +43,7 @@ pub fn recover(
 ) -> Result<Recovered> {
     let disk = host.disk();
     let (catalog, mut contents) = Catalog::open(disk, &path)?;
-    let session = contents.session.take();
+    let (session, has_journal) = (contents.session.take(), contents.has_journal);
     let volume = Volume::new(host.clone(), config.clone(), path.clone(), catalog)?;
     let entries = disk.list(&path).at(&path)?;
     let mut dirs: BTreeSet<String> =
@@ -82,10 +85,16 @@ pub fn recover(
 
     let stopped_cleanly = session.as_ref().is_some_and(|session| session.clean);
     let journal = match &session {
-        Some(session) if !session.clean => replay(&volume, &logs, session.generation)?,
+        Some(session) if !session.clean => replay(&volume, &logs, session.generation, has_journal)?,
         _ => Vec::new(),
     };
-    let lost = !logs.is_empty() && may_have_lost(host, session.as_ref());
+    let mut is_cut = false;
+    for (file, torn) in journal.iter().filter(|(_, torn)| !torn.is_empty()) {
+        keep_cut(disk, &path, file, torn.clone(), "a frame is torn")?;
+        is_cut = true;
+    }
+    let journal: Vec<_> = journal.into_iter().map(|(file, _)| file).collect();
+    let lost = !logs.is_empty() && (is_cut || may_have_lost(host, session.as_ref()));
     volume.set_unreported_loss(lost);
     for log in &logs {
         let mut state = log.state.lock();
@@ -151,12 +160,17 @@ fn make_durable(volume: &Arc<Volume>, journal: &[OpenFile]) -> Result<()> {
     }
 }
 
-/// Appends the journal's entries that continue their logs. Returns the files that had entries.
-fn replay(volume: &Arc<Volume>, logs: &[Arc<Log>], generation: u64) -> Result<Vec<OpenFile>> {
+/// Appends the journal's entries that continue their logs. Returns what the journal does.
+fn replay(
+    volume: &Arc<Volume>,
+    logs: &[Arc<Log>],
+    generation: u64,
+    created: bool,
+) -> Result<Vec<(OpenFile, Range<u64>)>> {
     let by_id: BTreeMap<u64, _> =
         logs.iter().map(|log| (log.state.lock().summary.journal_id, log)).collect();
     let (now_ms, mut has_room) = (volume.host.now_ms(), true);
-    JournalFiles::replay(volume.host.disk(), &volume.path, generation, |entry, batch| {
+    JournalFiles::replay(volume.host.disk(), &volume.path, generation, created, |entry, batch| {
         let Some(log) = by_id.get(&entry.journal_id) else { return Ok(()) };
         let mut state = log.state.lock();
         if entry.offset == state.summary.end && state.summary.is_next(batch) {
@@ -193,6 +207,7 @@ fn reconcile(log: &Arc<Log>, has_dir: bool) -> Result<()> {
     if let Some(damage) = &summary.damage {
         tracing::error!("{damage}");
     } else {
+        files.keep_later_segments(&summary, &found)?;
         files.remove_strays(&summary, &found)?;
     }
     let changed = cut || newly_damaged || before != (summary.end, summary.segments.len());
@@ -209,12 +224,16 @@ fn reconcile(log: &Arc<Log>, has_dir: bool) -> Result<()> {
 fn note_damage(summary: &mut Summary, result: Result<()>) -> Result<bool> {
     match result {
         Err(fault @ Fault::Damaged { .. }) => {
-            let advice = "run `klamm check --repair` on the data directory";
-            let damage = format!("The partition is offline, because {fault}; {advice}.");
-            Ok(summary.damage.replace(damage.into()).is_none())
+            Ok(summary.damage.replace(offline_because(fault)).is_none())
         }
         other => other.map(|()| false),
     }
+}
+
+pub fn offline_because(damage: impl Display) -> Box<str> {
+    let advice =
+        "unless it is refilled from a replica, run `klamm check --repair` on the data directory";
+    format!("The partition is offline, because {damage}; {advice}.").into()
 }
 
 /// Takes in a partition directory that the catalog does not know, by reading all of it.
@@ -358,10 +377,11 @@ impl Files<'_> {
                 allow(file.copy_to(&file, from..valid), Fault::is_disk_full)?;
             }
             if let Some(fault) = torn {
-                if all_synced {
+                if all_synced || !is_torn(&file, valid)? {
                     return Err(fault);
                 }
-                tracing::warn!("Cutting an unsynced tail at offset {}: {fault}", summary.end);
+                let reason = format!("the batch at offset {} is torn", summary.end);
+                keep_cut(self.disk(), &self.volume.path, &file, valid..size, reason)?;
                 file.set_size(valid)?;
                 return Ok(true);
             }
@@ -381,6 +401,20 @@ impl Files<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// The segments after a torn or lost batch are about to go too.
+    fn keep_later_segments(&self, summary: &Summary, found: &BTreeSet<(i64, Kind)>) -> Result<()> {
+        let later =
+            found.iter().filter(|file| file.1 == Kind::Log && file.0 > summary.active().base);
+        for &(base, kind) in later {
+            let file = OpenFile::open(self.disk(), self.path(base, kind), Mode::Existing)?;
+            if let size @ 1.. = file.size()? {
+                let reason = format!("the log ends before it, at offset {}", summary.end);
+                keep_cut(self.disk(), &self.volume.path, &file, 0..size, reason)?;
+            }
+        }
+        Ok(())
     }
 
     /// Drops the entries that were written after the catalog's last look.

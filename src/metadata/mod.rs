@@ -32,5 +32,5 @@ pub use image::{
     TRANSACTIONS_TOPIC, Topic, is_internal_topic,
 };
 pub use messages::Progress;
-pub use quorum::{Member, exists_in, seed};
+pub use quorum::{Member, damage_in, exists_in, seed};
 pub use records::Record;

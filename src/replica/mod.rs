@@ -254,6 +254,11 @@ impl Replicas {
             if !assignment
                 .is_some_and(|assignment| assignment.replicas.contains(&self.shared.node_id))
             {
+                tracing::info!(
+                    "Deleting {}-{}, which the cluster no longer has on this broker",
+                    log.topic(),
+                    log.partition()
+                );
                 self.shared.store.delete(&log);
             }
         }

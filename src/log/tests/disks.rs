@@ -191,12 +191,98 @@ fn damage_in_the_catalog_or_the_synced_journal_stops_the_start_until_repaired() 
             }
             pause(2000).await;
         });
-        for name in machine.names("/a").iter().filter(|name| name.starts_with(file)) {
-            machine.flip_byte(&format!("/a/{name}"), position);
+        let paths = machine.names("/a").into_iter().filter(|name| name.starts_with(file));
+        let is_used = |path: &String| !machine.disk.read(Path::new(path)).unwrap().is_empty();
+        for path in paths.map(|name| format!("/a/{name}")).filter(is_used) {
+            machine.flip_byte(&path, position);
         }
         assert!(refusal_to_start(&mut machine).contains("is damaged at byte 0"));
         assert_eq!(machine.check("/a", true).repairs.len(), 1);
         machine.run(async |node| assert_eq!(offsets_in(&node.log(&[])), Vec::from_iter(0..32)));
+    }
+}
+
+#[test]
+fn repair_removes_only_the_batch_whose_offset_has_rotted() {
+    // No checksum covers it. In the middle of a log's only segment, and at its end.
+    for (rotten, byte) in [(2, 0), (2, 4), (2, 7), (9, 4)] {
+        let mut machine = Machine::new(1, &[]);
+        machine.run(async |node| {
+            (0..10).for_each(|_| _ = append(&node.log(&[]), &plain("k", "v")));
+            node.stop().await;
+        });
+        machine.flip_byte(FIRST_SEGMENT, rotten * 70 + byte);
+        assert_eq!(machine.check("/a", true).repairs.len(), 1);
+        let expected = Vec::from_iter((0..11).filter(|&offset| offset != rotten as i64));
+        machine.run(async |node| {
+            append(&node.log(&[]), &plain("k", "v"));
+            assert_eq!(offsets_in(&node.log(&[])), expected);
+        });
+    }
+}
+
+/// Three synced batches of `len` that no checkpoint has seen, and a kill.
+fn killed_after(len: usize) -> (Machine, u64) {
+    let (mut machine, batch) = (Machine::new(1, &[]), sized(len));
+    machine.run(async |node| {
+        node.settle().await;
+        for _ in 0..3 {
+            append(&node.log(&[]), &batch);
+            commit(&node.log(&[])).await;
+        }
+        pause(2000).await;
+    });
+    (machine, batch.len() as u64)
+}
+
+#[test]
+fn rot_since_the_last_checkpoint_is_no_torn_tail() {
+    // In a length, a magic and a record. The journal has small batches too, and restores them.
+    for (len, kept) in [(100_000, &[0, 2][..]), (1000, &[0, 1, 2])] {
+        for byte in [8, 16, 500] {
+            let (mut machine, batch_len) = killed_after(len);
+            machine.flip_byte(FIRST_SEGMENT, batch_len + byte);
+            let place = format!("{FIRST_SEGMENT:?} is damaged at byte {batch_len}");
+            assert!(machine.check("/a", false).damage[0].contains(&place));
+            let failure = machine.run(async |node| node.log(&[]).failure().unwrap());
+            assert!(failure.contains(&place), "{failure}");
+            machine.check("/a", true);
+            machine.run(async |node| assert_eq!(offsets_in(&node.log(&[])), kept));
+        }
+    }
+}
+
+#[test]
+fn a_torn_tail_is_cut_and_kept() {
+    let (mut machine, len) = killed_after(100_000);
+    let file = machine.disk.open(Path::new(FIRST_SEGMENT), Mode::Existing).unwrap();
+    file.write_at(&[0; 512], (len + 512).next_multiple_of(512)).unwrap();
+    let torn = machine.disk.read(Path::new(FIRST_SEGMENT)).unwrap().split_off(len as usize);
+    assert_eq!(machine.check("/a", false).damage, [""; 0]);
+    machine.run(async |node| {
+        assert_eq!((offsets_in(&node.log(&[])), node.log(&[]).lost_from()), (vec![0], Some(1)));
+    });
+    let kept = format!("/a/damaged/cut/t-0/00000000000000000000.log.{len}-{}", 3 * len);
+    assert_eq!(machine.disk.read(Path::new(&kept)).unwrap(), torn);
+}
+
+#[test]
+fn rot_in_the_last_synced_frame_or_a_missing_journal_stops_the_start() {
+    for (file, removed) in [("catalog", false), ("journal", false), ("journal", true)] {
+        let (mut machine, _) = killed_after(1000);
+        for name in machine.names("/a").iter().filter(|name| name.starts_with(file)) {
+            let path = format!("/a/{name}");
+            let bytes = machine.disk.read(Path::new(&path)).unwrap();
+            match bytes.iter().rposition(|&byte| byte != 0) {
+                _ if removed => machine.disk.remove_file(Path::new(&path)).unwrap(),
+                // Just before the seal.
+                Some(last) => machine.flip_byte(&path, last as u64 - 30),
+                None => {}
+            }
+        }
+        assert!(refusal_to_start(&mut machine).contains("is damaged at byte"));
+        assert_eq!(machine.check("/a", true).repairs.len(), 1);
+        machine.run(async |node| assert_eq!(offsets_in(&node.log(&[])), [0, 1, 2]));
     }
 }
 

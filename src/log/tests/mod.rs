@@ -70,7 +70,9 @@ impl Machine {
     }
 
     fn check(&mut self, dir: &str, repair: bool) -> check::Report {
-        self.with_host(async |host, _| check(&host, Path::new(dir), repair).unwrap())
+        self.with_host(async |host, _| {
+            check(&host, Path::new(dir), repair.then_some(Remedy::Repair)).unwrap()
+        })
     }
 
     fn with_host<T>(&mut self, work: impl AsyncFnOnce(Host, LiveConfig) -> T) -> T {

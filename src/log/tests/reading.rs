@@ -52,7 +52,9 @@ fn a_large_batch_skips_the_journal_and_is_served_from_its_file() {
         let read = log.read(request(0, 1, 10)).unwrap();
         assert!(matches!(read.chunks[..], [Chunk::File { len, .. }] if len == batch.len()));
     });
-    assert!(!machine.names("/a").iter().any(|name| name.starts_with("journal")));
+    for journal in ["/a/journal.0", "/a/journal.1"] {
+        assert_eq!(machine.disk.read(Path::new(journal)).unwrap(), b"");
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::io::IoSlice;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::frames::{self, HEADER_LEN};
 use crate::host::{Disk, Mode};
 use crate::log::MIB;
+use crate::log::cut::keep_cut;
 use crate::log::fault::{At, Fault, Result, allow};
 use crate::log::open_files::OpenFile;
 use crate::log::summary::{Name, Summary};
@@ -36,6 +38,8 @@ pub enum Record {
         id: u64,
     },
     Session(Session),
+    /// Both journal files exist, so one that is missing after a crash was lost.
+    JournalCreated,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,7 +57,9 @@ pub struct Session {
 pub struct Contents {
     logs: BTreeMap<u64, (Bytes, Option<(i64, i64)>)>,
     pub session: Option<Session>,
+    pub has_journal: bool,
     last_frame: u64,
+    torn: Range<u64>,
 }
 
 pub struct Catalog {
@@ -82,15 +88,15 @@ impl Catalog {
     pub fn read(disk: &dyn Disk, dir: &Path) -> Result<(Self, Contents)> {
         let path = dir.join(Self::FILE_NAME);
         let file = allow(OpenFile::open(disk, path.clone(), Mode::Existing), Fault::is_not_found)?;
-        let (mut contents, mut len) = (Contents::default(), 0);
+        let mut contents = Contents::default();
         if let Some(file) = &file {
-            len = frames::read(file, GENERATION, u64::MAX, |position, payload| {
+            contents.torn = frames::read(file, GENERATION, u64::MAX, |position, payload| {
                 contents.last_frame = position;
                 contents.apply(&payload).map_err(|error| Fault::damaged(&path, position, error))
             })?;
         }
         let live_len = contents.logs.values().map(|log| log.0.len() as u64).sum();
-        Ok((Self { path, file, len, live_len }, contents))
+        Ok((Self { path, file, len: contents.torn.start, live_len }, contents))
     }
 
     /// Reads it, and makes what was read durable before anything is done on its word.
@@ -99,6 +105,9 @@ impl Catalog {
         if let Some(file) = &catalog.file {
             // If its sync failed, the last frame is in the page cache and looks clean.
             allow(file.copy_to(file, contents.last_frame..catalog.len), Fault::is_disk_full)?;
+            if !contents.torn.is_empty() {
+                keep_cut(disk, dir, file, contents.torn.clone(), "a frame is torn")?;
+            }
             file.set_size(catalog.len)?;
             file.sync()?;
             disk.sync_dir(dir).syncing(dir)?;
@@ -124,6 +133,7 @@ impl Catalog {
         file.write_vectored_at(&mut [IoSlice::new(&header), IoSlice::new(&payload)], self.len)?;
         file.sync()?;
         self.len += (HEADER_LEN + payload.len()) as u64;
+        frames::seal(&file, GENERATION, self.len);
         Ok(())
     }
 
@@ -142,8 +152,11 @@ impl Catalog {
         if let Some(session) = contents.session {
             payload = encode(&Record::Session(session), payload);
         }
+        if contents.has_journal {
+            payload = encode(&Record::JournalCreated, payload);
+        }
         let len = (HEADER_LEN + payload.len()) as u64;
-        // The empty frame shows that the first was synced, so damage to it is not taken for a tear.
+        // The file comes whole or not at all, so it can have its seal already.
         let headers =
             [frames::header(GENERATION, 0, &payload), frames::header(GENERATION, len, &[])];
         let temporary = OpenFile::open(disk, self.path.with_extension("tmp"), Mode::Truncate)?;
@@ -173,6 +186,7 @@ impl Contents {
                 }
                 Record::Removed { id } => drop(self.logs.remove(&id)),
                 Record::Session(session) => self.session = Some(session),
+                Record::JournalCreated => self.has_journal = true,
             }
         }
         Ok(())

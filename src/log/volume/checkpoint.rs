@@ -8,9 +8,9 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::{List, Record, Session, Volume};
+use super::{JournalFiles, List, Record, Session, Volume};
 use crate::log::MIB;
-use crate::log::fault::{At, Result, unless_deleted};
+use crate::log::fault::{At, Fault, Result, allow, unless_deleted};
 use crate::log::partition_log::{Log, Status};
 
 /// A checkpoint is due this long after a change, or after this many bytes in the journal, or in
@@ -173,11 +173,15 @@ impl Volume {
             saved.push((log.clone(), summary.journal_id, summary.end));
         }
         sync_files(self, logs)?;
+        let create =
+            || allow(JournalFiles::create(self.host.disk(), &self.path), Fault::is_disk_full);
+        let has_new_journal = !self.has_begun() && create()?.is_some();
         let mut catalog = self.catalog.lock();
         // Its removal may be in the catalog already.
         let mut deleted = saved.iter().map(|(log, ..)| log.state.lock().status == Status::Deleted);
         records.retain(|_| deleted.next() == Some(false));
         records.push(Record::Session(session));
+        records.extend(has_new_journal.then_some(Record::JournalCreated));
         self.append_to(&mut catalog, &records)?;
         Ok(saved)
     }

@@ -1,4 +1,9 @@
 //! The checksummed frames that the journal and the catalog are made of.
+//!
+//! Each frame says how much of the file was synced before it. An empty one, the seal, says so for
+//! the last. It is written after the sync and never waited for, and the next frame replaces it.
+
+use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
@@ -22,6 +27,12 @@ pub fn header(generation: u64, synced: u64, payload: &[u8]) -> [u8; HEADER_LEN] 
     let crc = checksum(&header, payload);
     header[..4].copy_from_slice(&crc.to_be_bytes());
     header
+}
+
+/// For a file that is synced up to `end`. Without it, rot in the last frames passes for a tear.
+pub fn seal(file: &OpenFile, generation: u64, end: u64) {
+    // A fault that lasts is reported by the next write that matters.
+    let _ = file.write_at(&header(generation, end, &[]), end);
 }
 
 fn checksum(header: &[u8], payload: &[u8]) -> u32 {
@@ -52,7 +63,8 @@ fn frame_at(file: &OpenFile, size: u64, generation: u64, position: u64) -> Resul
     Ok(is_valid.then(|| Frame { synced: fields.get_u64(), payload, end }))
 }
 
-/// Visits the position and payload of each frame of `generation`, and returns where they end.
+/// Visits the position and payload of each frame of `generation`, and returns their torn tail,
+/// which is empty if nothing of a further frame was written.
 ///
 /// A bad frame is a torn tail, unless a later one shows that it had been synced. Its length may be
 /// what is bad, so the later ones are searched for, up to `reach` bytes past the last one found.
@@ -61,19 +73,27 @@ pub fn read(
     generation: u64,
     reach: u64,
     mut visit: impl FnMut(u64, Vec<u8>) -> Result<()>,
-) -> Result<u64> {
+) -> Result<Range<u64>> {
     let (size, mut end) = (file.size()?, 0);
     while let Some(frame) = frame_at(file, size, generation, end)? {
-        visit(end, frame.payload)?;
+        if !frame.payload.is_empty() {
+            visit(end, frame.payload)?;
+        }
         end = frame.end;
     }
-    let (mut from, mut limit) = (end, end.saturating_add(reach));
+    let (mut from, mut limit, mut torn_end) = (end, end.saturating_add(reach), end);
     while from < size.min(limit) {
         let block =
             file.read(from, (size - from).min((SEARCH_LEN + HEADER_LEN) as u64) as usize)?;
         let fields = block.get(GENERATION_AT..).unwrap_or_default();
         for at in memchr::memmem::find_iter(fields, &generation.to_be_bytes()) {
-            let Some(frame) = frame_at(file, size, generation, from + at as u64)? else { continue };
+            let position = from + at as u64;
+            let Some(frame) = frame_at(file, size, generation, position)? else {
+                let len = (&block[at + 4..]).get_u32();
+                torn_end = torn_end.max(size.min(position + HEADER_LEN as u64 + u64::from(len)));
+                continue;
+            };
+            torn_end = torn_end.max(frame.end);
             if frame.synced > end {
                 return Err(Fault::damaged(
                     &file.path,
@@ -85,5 +105,5 @@ pub fn read(
         }
         from += SEARCH_LEN as u64;
     }
-    Ok(end)
+    Ok(end..torn_end)
 }

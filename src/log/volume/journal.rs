@@ -5,6 +5,7 @@
 //! metadata to write; the generation in each frame tells new from old.
 
 use std::io::IoSlice;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
@@ -69,6 +70,8 @@ struct JournalFile {
     synced: u64,
     size: u64,
     linked: bool,
+    /// Where the seal is, if it has one.
+    sealed: u64,
 }
 
 impl JournalFiles {
@@ -80,18 +83,32 @@ impl JournalFiles {
         dir.join(format!("journal.{}", generation % 2))
     }
 
-    /// Visits the entries of `generation` and the next. Returns the files that had any.
+    /// Makes sure that both files exist, durably.
+    pub fn create(disk: &dyn Disk, dir: &Path) -> Result<()> {
+        (0..2)
+            .try_for_each(|at| OpenFile::open(disk, Self::path(dir, at), Mode::Create).map(drop))?;
+        disk.sync_dir(dir).syncing(dir)
+    }
+
+    /// Visits the entries of `generation` and the next. Returns the files that had any, each with
+    /// its torn tail.
     pub fn replay(
         disk: &dyn Disk,
         dir: &Path,
         generation: u64,
+        created: bool,
         mut visit: impl FnMut(&JournalEntry<'_>, &Batch<'_>) -> Result<()>,
-    ) -> Result<Vec<OpenFile>> {
+    ) -> Result<Vec<(OpenFile, Range<u64>)>> {
         let mut used = Vec::new();
         for generation in [generation, generation.wrapping_add(1)] {
-            let file = OpenFile::open(disk, Self::path(dir, generation), Mode::Existing);
-            let Some(file) = allow(file, Fault::is_not_found)? else { continue };
-            let end = frames::read(&file, generation, REACH, |position, payload| {
+            let path = Self::path(dir, generation);
+            let file = OpenFile::open(disk, path.clone(), Mode::Existing);
+            let file = match allow(file, Fault::is_not_found)? {
+                Some(file) => file,
+                None if created => return Err(Fault::damaged(&path, 0, "it is missing")),
+                None => continue,
+            };
+            let torn = frames::read(&file, generation, REACH, |position, payload| {
                 let mut rest = &payload[..];
                 while !rest.is_empty() {
                     let (entry, batch) = JournalEntry::take(&mut rest)
@@ -100,7 +117,7 @@ impl JournalFiles {
                 }
                 Ok(())
             })?;
-            used.extend((end > 0).then_some(file));
+            used.extend((torn.end > 0).then_some((file, torn)));
         }
         Ok(used)
     }
@@ -144,11 +161,13 @@ impl JournalFiles {
                     synced: 0,
                     size,
                     linked: false,
+                    sealed: 0,
                 })
             }
         };
         if current.generation != generation {
-            (current.generation, current.position, current.synced) = (generation, 0, 0);
+            (current.generation, current.position) = (generation, 0);
+            (current.synced, current.sealed) = (0, 0);
         }
         let header = frames::header(generation, current.synced, payload);
         let end = current.position + (HEADER_LEN + payload.len()) as u64;
@@ -159,6 +178,18 @@ impl JournalFiles {
         current.size = current.size.max(end + zeros.len() as u64);
         current.position = end;
         Ok(())
+    }
+
+    /// Seals the current file if all of it is synced. Under load the next frames do that job.
+    pub fn seal(&self) {
+        let state = &mut *self.state.lock();
+        if let Some(current) = &mut state.files[(state.generation % 2) as usize]
+            && current.generation == state.generation
+            && current.synced == current.position
+            && std::mem::replace(&mut current.sealed, current.position) != current.position
+        {
+            frames::seal(&current.file, current.generation, current.position);
+        }
     }
 
     /// Syncs the frames written so far, while more are being written. One caller at a time.

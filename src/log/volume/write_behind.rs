@@ -73,6 +73,7 @@ impl Volume {
                 if !is_tick {
                     return Ok(files_used);
                 }
+                volume.journal.seal();
                 volume.check_space();
                 Ok(volume.open_files.close_unused_since(idle_since))
             });

@@ -20,6 +20,7 @@ use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use self::file::damage_in;
 pub use self::machine::{Listener, Machine};
 pub use self::seed::{exists_in, seed};
 pub use self::store::{Snapshot, Store};

@@ -1,5 +1,6 @@
 //! Forming, healing and operating a cluster.
 
+mod damage;
 mod failover;
 mod forming;
 mod mistakes;
@@ -68,7 +69,7 @@ fn client(cluster: &Cluster, id: i32) -> Client {
     Client::connect(cluster.address(id))
 }
 
-fn quorum_request() -> DescribeQuorumRequest {
+pub fn quorum_request() -> DescribeQuorumRequest {
     let topic = TopicData::default().with_topic_name(topic_name("__cluster_metadata"));
     DescribeQuorumRequest::default()
         .with_topics(vec![topic.with_partitions(vec![PartitionData::default()])])

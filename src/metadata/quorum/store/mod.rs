@@ -72,8 +72,8 @@ struct State {
 
 struct Job {
     changes: Vec<Change>,
-    /// Whether `changes` are the whole state.
-    replaces: bool,
+    /// The whole state after them, to start the file anew with.
+    whole: Option<Vec<Change>>,
     done: Box<dyn FnOnce(io::Result<()>) + Send>,
 }
 
@@ -196,9 +196,9 @@ impl Store {
         if state.deferring && !replaces {
             return done(Ok(()));
         }
-        let unwritten = mem::take(&mut state.unwritten);
-        let changes = if replaces { state.as_changes() } else { unwritten };
-        if let Err(mpsc::error::SendError(job)) = self.jobs.send(Job { changes, replaces, done }) {
+        let (changes, whole) =
+            (mem::take(&mut state.unwritten), replaces.then(|| state.as_changes()));
+        if let Err(mpsc::error::SendError(job)) = self.jobs.send(Job { changes, whole, done }) {
             (job.done)(Err(writer_gone()));
         }
     }
@@ -213,15 +213,17 @@ async fn write_jobs(host: Host, file: FrameFile, mut queue: mpsc::UnboundedRecei
     let file = Arc::new(Mutex::new(file));
     let mut jobs = Vec::new();
     while queue.recv_many(&mut jobs, usize::MAX).await > 0 {
-        let replacing = jobs.iter().rposition(|job| job.replaces);
-        let changes: Vec<_> = jobs[replacing.unwrap_or(0)..]
-            .iter_mut()
-            .flat_map(|job| mem::take(&mut job.changes))
-            .collect();
-        let result = if changes.is_empty() {
+        let replacing = jobs.iter().rposition(|job| job.whole.is_some());
+        let whole = replacing.map(|at| {
+            let later = jobs[at + 1..].iter().flat_map(|job| &job.changes);
+            encode(&jobs[at].whole.iter().flatten().chain(later).collect::<Vec<_>>())
+        });
+        let changes: Vec<_> = jobs.iter().flat_map(|job| &job.changes).collect();
+        let result = if changes.is_empty() && whole.is_none() {
             Ok(())
         } else {
-            write_frame(&host, &file, encode(&changes), replacing.is_some()).await
+            let body = encode(&changes);
+            write_frame(&host, &file, body, whole).await
         };
         for job in jobs.drain(..) {
             (job.done)(
@@ -238,12 +240,18 @@ async fn write_frame(
     host: &Host,
     file: &Arc<Mutex<FrameFile>>,
     body: Bytes,
-    replaces: bool,
+    whole: Option<Bytes>,
 ) -> io::Result<()> {
     loop {
-        let (file, body) = (file.clone(), body.clone());
-        let write =
-            move || if replaces { file.lock().replace(&body) } else { file.lock().append(&body) };
+        let (file, body, whole) = (file.clone(), body.clone(), whole.clone());
+        let write = move || {
+            let mut file = file.lock();
+            // On a full disk the file goes on growing into its reserve, until the next snapshot.
+            match whole.filter(|whole| file.has_room_for(whole)) {
+                Some(whole) => file.replace(&whole),
+                None => file.append(&body),
+            }
+        };
         match host.blocking(write).await {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                 tracing::warn!(
@@ -264,7 +272,10 @@ impl State {
         ) {
             self.unwritten.pop();
         }
-        self.unwritten.push(change.clone());
+        // Entries go only together with our own snapshot of them, which is written when the file
+        // starts anew. A purge beyond the entries follows a snapshot that was written as a change.
+        let is_own_purge = matches!(&change, Change::Purge(last) if self.holds(last));
+        self.unwritten.extend((!is_own_purge).then(|| change.clone()));
         self.apply(change);
     }
 
@@ -304,6 +315,11 @@ impl State {
             .flatten()
             .chain(self.entries.iter().cloned().map(Change::Entry))
             .collect()
+    }
+
+    fn holds(&self, id: &LogId) -> bool {
+        let at = id.index.checked_sub(self.first_index());
+        at.and_then(|at| self.entries.get(at as usize)).is_some_and(|entry| entry.log_id == *id)
     }
 
     fn first_index(&self) -> u64 {

@@ -111,3 +111,23 @@ async fn a_full_disk_delays_a_write_and_a_failed_sync_ends_all_writing() {
     disk.fail_syncs(false);
     assert!(store.save_vote(&vote(4)).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn changes_go_on_for_a_while_on_a_full_disk_even_across_a_snapshot() {
+    let (disk, host) = machine(1);
+    let mut store = open(&host).await;
+    let id = |index| LogId::new(Vote::new(1, ME).leader_id, index);
+    let entry = |index| [Change::Entry(Entry { log_id: id(index), payload: EntryPayload::Blank })];
+    store.write(entry(0), false).await.unwrap();
+    store.write(entry(1), false).await.unwrap();
+    disk.set_capacity(disk.used());
+    let (membership, image) = (Membership::default(), vec![1; 1 << 20].into());
+    store.keep_snapshot(Snapshot { last: Some(id(0)), membership, image });
+    store.purge(id(0)).await.unwrap();
+    for index in 2..100 {
+        let write = tokio::time::timeout(FULL_DISK_RETRY / 2, store.write(entry(index), false));
+        write.await.expect("no wait for room").unwrap();
+    }
+    disk.power_loss();
+    assert_eq!(open(&host).await.read(0, 100).len(), 100);
+}
