@@ -11,15 +11,16 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from harness.cluster import Cluster, Node
 from harness.expect import equal, eventually, expect
-from harness.records import GZIP, Record, batch, decode
+from harness.records import GZIP, TIME, Record, batch, decode
 from harness.run import Run
 from harness.schema import Message
 from harness.wire import Connection
 
 _MIB = 1 << 20
-# A quarter of it is the default budget for requests and replies.
+# Twice the default budget.
 _MEMORY_CAP = 1024 * _MIB
 _DESCRIPTORS = 128
+_MAX_TIMESTAMP = -3
 
 
 class LimitedCluster(Cluster):
@@ -48,12 +49,16 @@ def memory(run: Run) -> None:
     cluster.create_topic("probe")
     cluster.create_topic("idle")
     cluster.create_topic("wide", 500)
-    cases = [announced_frames, half_sent_frames, unread_replies, parked_fetches, sessions, long_lists, bombs]
+    cluster.create_topic("compacted", 500, {"cleanup.policy": "compact"})
+    cases = [announced_frames, half_sent_frames, unread_replies, parked_fetches, unsatisfied_fetches]
+    cases += [sessions, long_names, long_lists, bad_records, bombs, stored_bombs, http_bodies, all_at_once]
     for case in cases:
         cluster.start(*(node for node in cluster.nodes if not node.process))
         run.case(case, cluster.nodes[0])
         if (node := cluster.nodes[0]).process and node.process.status() is not None:
             node.process = None
+    if process := cluster.nodes[0].process:
+        print(f"        at most {process.peak_kib() >> 10} MiB resident")
 
 
 @contextmanager
@@ -113,6 +118,24 @@ def parked_fetches(node: Node) -> None:
         pass
 
 
+def unsatisfied_fetches(node: Node) -> None:
+    """Each holds what it has found while it waits for more."""
+    with node.connect() as connection:
+        equal(produce(connection, "wide", batch(Record(bytes(10_000))), range(500)), {0})
+    wanted = fetch("wide", list(range(500)), MaxBytes=50 * _MIB, MinBytes=50 * _MIB, MaxWaitMs=600_000)
+    with _crowd(node, 400, _frame(node, "Fetch", 12, wanted)):
+        pass
+
+
+def long_names(node: Node) -> None:
+    """A session keeps the names of topics that do not exist."""
+    topics = [fetch(f"{number:030000}", [0])["Topics"][0] for number in range(500)]
+    request = {"ReplicaId": -1, "SessionEpoch": 0, "Topics": topics}
+    with node.connect(timeout=120) as connection:
+        kept = [connection.call("Fetch", 7, **request)["SessionId"] != 0 for _ in range(80)]
+    expect(not kept[-1], "every session was kept")
+
+
 def sessions(node: Node) -> None:
     with _crowd(node, 100, _frame(node, "Fetch", 7, fetch("idle", list(range(100_000)), SessionEpoch=0))):
         pass
@@ -128,10 +151,59 @@ def long_lists(node: Node) -> None:
         ("DescribeGroups", 0, {"Groups": names}),
         ("DescribeTopicPartitions", 0, {"Topics": [{"Name": "wide"}] * len(names)}),
         ("Metadata", 4, {"Topics": [{"Name": "wide"}] * len(names)}),
+        ("AlterConfigs", 0, {"Resources": [{"ResourceType": 2, "ResourceName": name} for name in names]}),
+        ("DeleteGroups", 0, {"GroupsNames": names}),
+        ("ListTransactions", 2, {"TransactionalIdPattern": r"\w" * 500_000}),
     ]
     for api, version, fields in requests:
         with _crowd(node, 4, _frame(node, api, version, fields)):
             pass
+
+
+def bad_records(node: Node) -> None:
+    """Each record without a key would get a sentence in the reply."""
+    keyless = batch(*[Record(b"", None)] * 10_000, attributes=GZIP)
+    data = [{"Name": "compacted", "PartitionData": [{"Index": 0, "Records": keyless}] * 500}]
+    with node.connect(timeout=120) as connection:
+        reply = connection.call("Produce", 9, Acks=1, TopicData=data)["Responses"][0]["PartitionResponses"]
+    equal(sum(len(partition["RecordErrors"]) for partition in reply), 10_000, "records named")
+
+
+def stored_bombs(node: Node) -> None:
+    """A search by time decompresses a batch, and many can run at once."""
+    with node.connect(timeout=120) as connection:
+        bomb = batch(Record(bytes(100 * _MIB), None, TIME + 1), attributes=GZIP)
+        equal(produce(connection, "wide", bomb, range(16)), {0}, "error codes")
+
+    def search(index: int) -> int:
+        topics = [{"Name": "wide", "Partitions": [{"PartitionIndex": index, "Timestamp": _MAX_TIMESTAMP}]}]
+        with node.connect(timeout=120) as connection:
+            reply = connection.call("ListOffsets", 7, ReplicaId=-1, Topics=topics)
+        return int(reply["Topics"][0]["Partitions"][0]["ErrorCode"])
+
+    with ThreadPoolExecutor(16) as pool:
+        equal(set(pool.map(search, range(16))), {0}, "error codes")
+
+
+def _half_a_post(node: Node) -> bytes:
+    head = f"POST /api/send HTTP/1.1\r\nHost: {node.address}\r\nOrigin: http://{node.address}\r\n"
+    head += f"Content-Type: application/json\r\nContent-Length: {4 * _MIB}\r\n\r\n"
+    return head.encode() + bytes(4 * _MIB - 1)
+
+
+def http_bodies(node: Node) -> None:
+    with _crowd(node, 400, _half_a_post(node)):
+        pass
+
+
+def all_at_once(node: Node) -> None:
+    wanted = fetch("wide", list(range(16, 500)), MaxBytes=50 * _MIB)
+    with (
+        _crowd(node, 50, _half_a_post(node)),
+        _crowd(node, 100, _frame(node, "Fetch", 12, wanted) * 4),
+        _crowd(node, 20, struct.pack(">i", 100 * _MIB) + bytes(40 * _MIB)),
+    ):
+        bombs(node)
 
 
 def bombs(node: Node) -> None:

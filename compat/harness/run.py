@@ -62,6 +62,10 @@ class Process:
         resident = re.findall(r"VmRSS:\s+(\d+)", (folder / "status").read_text())[0]
         return int(resident), len(list((folder / "fd").iterdir()))
 
+    def peak_kib(self) -> int:
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0])
+
     def status(self) -> int | None:
         return self._child.poll()
 

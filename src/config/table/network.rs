@@ -22,7 +22,7 @@ macro_rules! network { ($next:ident $($earlier:tt)*) => { $next! { $($earlier)*
     socket_listen_backlog_size: i32 = "1024", at_least(1);
     /// The largest request. A larger one closes its connection.
     socket_request_max_bytes: i32 = "104857600", at_least(1);
-    /// The memory for requests and replies in progress. -1 is Klamm's default budget.
+    /// The one budget for requests, replies, decompression and fetch sessions. -1 is 512 MiB.
     queued_max_request_bytes: i64 = "-1", at_least(-1);
     /// The most open connections. With a listener prefix, the most on that listener.
     max_connections: i32 = "2147483647", at_least(0), live();

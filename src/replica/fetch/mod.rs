@@ -23,7 +23,7 @@ pub(super) use self::watch::Watchers;
 use super::{Partition, Replicas};
 use crate::error::{ApiError, ErrorCode};
 use crate::host::Chunk;
-use crate::log::{Read, ReadRequest};
+use crate::log::{Read, ReadRequest, SENDFILE_LEN};
 use crate::memory::{self, Charge, UNCHARGED_BYTES, Use};
 
 /// Klamm's own tagged field in a follower's fetch response: the offset that every replica has
@@ -241,10 +241,18 @@ impl Replicas {
             return urgent;
         }
         let mut left = *budget;
+        // Short ranges are read into memory. Without room for all, the next fetch gets the rest.
+        let most = left.max.min(from_disk.len() * SENDFILE_LEN).saturating_sub(UNCHARGED_BYTES);
+        let mut charge = None;
+        let mut with_records = match Charge::cover(&mut charge, params.memory, most, Use::Request) {
+            true => usize::MAX,
+            false => UNCHARGED_BYTES / SENDFILE_LEN,
+        };
         let reading = self.shared.host.blocking(move || {
             let read = from_disk.into_iter().map(|(place, mut fetched, log, request)| {
-                if left.used < left.max.max(1) {
+                if left.used < left.max.max(1) && with_records > 0 {
                     fetched.fill(log.read(left.limit(request)), &mut left);
+                    with_records -= usize::from(fetched.len() > 0);
                 }
                 (place, fetched)
             });

@@ -170,6 +170,40 @@ fn nodes_log_in_by_scram_before_any_user_is_stored_and_renew_their_sessions() {
 }
 
 #[test]
+fn a_node_that_has_not_caught_up_takes_no_password_that_may_be_outdated() {
+    let jaas = r#"org.apache.kafka.common.security.scram.ScramLoginModule required
+        username="node" password="node-secret" user_peer="peer-secret";"#;
+    let mut cluster = with_scram()
+        .nodes(3)
+        .set("listener.security.protocol.map", "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT")
+        .set("sasl.jaas.config", jaas)
+        .start()
+        .unwrap();
+    let mut admin = scram(cluster.address(1), SHA_256, "admin", "admin-secret").unwrap();
+    let nodes = admin.call(&crate::cluster::quorum_request(), 2).nodes;
+    let controller = |id: usize| {
+        let listener = &nodes[id - 1].listeners[0];
+        format!("{}:{}", listener.host, listener.port)
+    };
+    let accepts = |id, user, password| scram(controller(id), SHA_256, user, password).is_some();
+    assert_eq!(admin.call(&upsertion("admin", SHA_256, "stored"), 0).results[0].error_code, 0);
+    wait_until("the credential", || accepts(2, "admin", "stored"));
+
+    // Neither can catch up alone: 3 has an empty disk, and 2 cannot know what it has missed.
+    cluster.ids().for_each(|id| cluster.kill(id));
+    std::fs::remove_dir_all(cluster.data_dir(3)).unwrap();
+    for id in [3, 2] {
+        cluster.spawn(id as i32).unwrap();
+        wait_until("the listener", || Client::try_connect(controller(id)).is_ok());
+        assert!(accepts(id, "node", "node-secret") && accepts(id, "peer", "peer-secret"));
+        assert!(!accepts(id, "admin", "admin-secret") && !accepts(id, "admin", "stored"));
+    }
+    cluster.spawn(1).unwrap();
+    cluster.wait_ready(3).unwrap();
+    assert!(accepts(3, "admin", "stored") && !accepts(3, "admin", "admin-secret"));
+}
+
+#[test]
 fn scram_checks_the_proof_and_the_nonce() {
     let cluster = with_scram().start().unwrap();
     for mechanism in [SHA_256, SHA_512] {

@@ -137,6 +137,7 @@ fn unusable_settings_stop_the_start_and_say_why() {
         (tls(), "ssl.keystore.location"),
         (tls().set("ssl.keystore.location", "missing.jks"), "missing.jks"),
         (keyed().set("ssl.client.auth", "required"), "needs a trust store"),
+        (keyed().set("ssl.keystore.location", "other.p12"), "is set too"),
         (keyed().set("ssl.enabled.protocols", "TLSv1.1"), "TLSv1.2 or TLSv1.3"),
         (
             keyed().set("ssl.cipher.suites", "TLS_RSA_WITH_AES_128_CBC_SHA"),
