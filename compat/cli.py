@@ -30,6 +30,7 @@ from checks import (
 )
 from harness import install
 from harness.run import Run, Tally, describe
+from security import refusals
 
 CHECKS: dict[str, Callable[[Run], None]] = {
     "walkthrough": walkthrough.one_node,
@@ -47,6 +48,7 @@ CHECKS: dict[str, Callable[[Run], None]] = {
     "librdkafka-acls": suites.librdkafka_acls,
     "security": security.one_node,
     "security-cluster": security.three_nodes,
+    "refusals": refusals.check,
     "import": takeover.one_node,
     "import-cluster": takeover.three_nodes,
     "streams": streams.check,

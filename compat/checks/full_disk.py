@@ -21,7 +21,7 @@ _BATCH = batch(Record(bytes(100_000)))
 def check(run: Run) -> None:
     expect(os.geteuid() == 0, "mounting a file system takes root")
     for kind in ("ext4", "tmpfs"):
-        for case in (filled_by_producers, filled_by_someone_else):
+        for case in (filled_by_producers, filled_by_someone_else, freed_by_a_deletion):
             run.named_case(f"{case.__name__}_{kind}", partial(case, run, kind))
 
 
@@ -44,9 +44,7 @@ def filled_by_someone_else(run: Run, kind: str) -> None:
         node, ballast = cluster.nodes[0], disk / "ballast"
         _wait_until_writable(node)
         for restart in (False, True):
-            with suppress(OSError), ballast.open("wb", buffering=0) as file:
-                while file.write(bytes(4096)):
-                    pass
+            _fill(ballast)
             written = _write_until_refused(node, "bulk" if restart else "other")
             if restart:
                 node.kill()
@@ -55,6 +53,36 @@ def filled_by_someone_else(run: Run, kind: str) -> None:
             ballast.unlink()
             _wait_until_writable(node)
             _expect_records(node, "bulk" if restart else "other", written)
+
+
+def freed_by_a_deletion(run: Run, kind: str) -> None:
+    """Someone else takes every byte, also those that the node gives up. Metadata must still change."""
+    with _small_node(run, kind) as (cluster, disk):
+        node, ballast = cluster.nodes[0], disk / "ballast"
+        with node.connect() as connection:
+            for _ in range(200):
+                equal(produce(connection, "bulk", _BATCH), {0}, "error codes")
+        _fill(ballast)
+        _write_until_refused(node, "other")
+        node.kill()
+        _fill(ballast)
+        cluster.start(node)
+        _fill(ballast)
+        # Several blocks of the metadata log.
+        for number in range(20):
+            cluster.create_topic(f"{number:0240}")
+        reply = node.call("DeleteTopics", 5, TopicNames=["bulk"], TimeoutMs=30_000)
+        equal(reply["Responses"][0]["ErrorCode"], 0, "error code of the deletion")
+        _wait_until_writable(node)
+
+
+def _fill(ballast: Path) -> None:
+    # ext4 finds a little more room once it has allocated what was written.
+    for size in (4096, 1024, 1):
+        with suppress(OSError), ballast.open("ab", buffering=0) as file:
+            os.fsync(file.fileno())
+            while file.write(bytes(size)):
+                pass
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import json
 import re
 import struct
 import zipfile
+from collections.abc import Callable
 from functools import cache
 from io import BytesIO
 from typing import Any
@@ -88,6 +89,23 @@ class Schema:
 
     def decode(self, reader: Reader) -> Message:
         return self._read_struct(self._fields, reader)
+
+    def fill(self, choose: Callable[[Field], object], fields: list[Field] | None = None) -> Message:
+        """A message with one item in each list, and the values that `choose` has for a field."""
+        message: Message = {}
+        for field in fields or self._fields:
+            name, item = field["name"], field["type"].removeprefix("[]")
+            if not self._has(field, "versions"):
+                continue
+            try:
+                message[name] = choose(field)
+            except KeyError:
+                if "fields" in field or item in self._common:
+                    inner = self.fill(choose, self._members(field))
+                    message[name] = inner if item == field["type"] else [inner]
+                elif field["type"] == "[]int32":
+                    message[name] = [0]
+        return message
 
     def _write_struct(self, fields: list[Field], message: Message) -> bytes:
         if unknown := message.keys() - {field["name"] for field in fields}:

@@ -3,9 +3,11 @@
 import re
 from functools import partial
 
-from harness.cluster import Cluster
+from harness import install
+from harness.cluster import Cluster, free_port
 from harness.expect import equal, eventually, expect, lacks, matches
 from harness.run import Run
+from security import librdkafka
 from security.cluster import SecuredCluster, SecuredTools
 from security.stores import KEY_PASSWORD, STORE_PASSWORD
 
@@ -28,9 +30,14 @@ def _check(run: Run, size: int) -> None:
         run.named_case(f"store_{name.lower()}", partial(store_format, tools, name))
     for name in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"):
         run.named_case(f"java_{name.lower()}", partial(java_logs_in, tools, name))
-    # Debian builds kcat's library without the means to fetch a token.
-    for name in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"):
-        run.named_case(f"kcat_{name.lower()}", partial(kcat_logs_in, tools, name))
+        run.named_case(f"librdkafka_{name.lower()}", partial(librdkafka_logs_in, tools, name))
+        # Debian builds kcat's library without the means to fetch a token.
+        if name != "OAUTHBEARER" or "oidc" in tools.kcat("-V"):
+            run.named_case(f"kcat_{name.lower()}", partial(kcat_logs_in, tools, name))
+    run.case(version_1_certificates_log_in, tools)
+    run.case(unsigned_tokens_are_refused, tools)
+    if run.target == "klamm":
+        run.case(keys_from_an_untrusted_server_stop_the_start, cluster)
     run.case(wrong_passwords_are_refused, tools)
     run.case(scram_users_are_listed_and_deleted, tools)
     run.case(acls_grant_and_revoke, tools)
@@ -48,14 +55,70 @@ def java_logs_in(tools: SecuredTools, mechanism: str) -> None:
     expect(f"java {mechanism}" in tools.on("PLAINTEXT").read_all("open"), "the record is missing")
 
 
+def librdkafka_logs_in(tools: SecuredTools, mechanism: str) -> None:
+    settings = _login(tools, mechanism) | {"bootstrap.servers": tools.secured.addresses("SASL")}
+    token = tools.secured.provider.token("ann") if mechanism == "OAUTHBEARER" else None
+    librdkafka.produce(settings, "open", f"librdkafka {mechanism}", token)
+    expect(f"librdkafka {mechanism}" in tools.on("PLAINTEXT").read_all("open"), "the record is missing")
+
+
 def kcat_logs_in(tools: SecuredTools, mechanism: str) -> None:
-    settings = {"security.protocol": "SASL_SSL", "ssl.ca.location": tools.secured.stores.authority}
-    settings |= {"sasl.username": "ann", "sasl.password": "ann-secret"}
-    options = f"-X sasl.mechanism={mechanism} " + " ".join(
-        f"-X {key}={value}" for key, value in settings.items()
+    settings = _login(tools, mechanism)
+    if mechanism == "OAUTHBEARER":
+        token = {"method": "oidc", "client.id": "ann", "client.secret": "ann-secret"}
+        token["token.endpoint.url"] = tools.secured.provider.token_url
+        settings |= {f"sasl.oauthbearer.{key}": value for key, value in token.items()}
+    _kcat_round_trip(tools.on("SASL"), f"kcat {mechanism}", settings)
+
+
+def version_1_certificates_log_in(tools: SecuredTools) -> None:
+    stores = tools.secured.stores
+    for protocol in ("TLSv1.2", "TLSv1.3"):
+        settings = {"security.protocol": "SSL", "ssl.enabled.protocols": protocol}
+        listed = tools.on("PKCS12", settings | stores.trust | stores.old_client)("topics --list")
+        equal(listed.split(), ["open"])
+    settings = {"security.protocol": "SSL", "ssl.ca.location": stores.authority}
+    settings |= {"ssl.certificate.location": str(stores.file("old.crt"))}
+    _kcat_round_trip(tools, "kcat version 1", settings | {"ssl.key.location": str(stores.file("old.key"))})
+
+
+def unsigned_tokens_are_refused(tools: SecuredTools) -> None:
+    unsigned = {"enable.sasl.oauthbearer.unsecure.jwt": "true", "sasl.oauthbearer.config": "principal=ann"}
+    options = _kcat_options(_login(tools, "OAUTHBEARER") | unsigned).split()
+    kcat = tools.run.spawn("kcat", "kcat", "-L", "-b", tools.secured.addresses("SASL"), *options)
+    expect(kcat.wait() != 0, "kcat was served")
+    matches(kcat.errors(), "invalid_token")
+
+
+def keys_from_an_untrusted_server_stop_the_start(cluster: SecuredCluster) -> None:
+    settings = {
+        "listeners": f"SASL_PLAINTEXT://{cluster.nodes[0].host}:{free_port()}",
+        "log.dirs": cluster.run.path("untrusting"),
+        "sasl.enabled.mechanisms": "OAUTHBEARER",
+        **cluster.provider.broker_settings(),
+    }
+    node = cluster.run.spawn(
+        "klamm", install.klamm(), "serve", cluster.run.properties("untrusting", settings)
     )
-    tools.on("SASL").kcat(f"-P -t open {options}", f"kcat {mechanism}\n")
-    expect(f"kcat {mechanism}" in tools.read_all("open", options=options), "the record is missing")
+    expect(node.wait() != 0, "it started")
+    matches(node.errors(), "UnknownIssuer")
+
+
+def _login(tools: SecuredTools, mechanism: str) -> dict[str, str]:
+    """In librdkafka's settings."""
+    settings = {"security.protocol": "SASL_SSL", "ssl.ca.location": tools.secured.stores.authority}
+    user = {} if mechanism == "OAUTHBEARER" else {"sasl.username": "ann", "sasl.password": "ann-secret"}
+    return settings | {"sasl.mechanism": mechanism} | user
+
+
+def _kcat_options(settings: dict[str, str]) -> str:
+    return " ".join(f"-X {key}={value}" for key, value in settings.items())
+
+
+def _kcat_round_trip(tools: SecuredTools, value: str, settings: dict[str, str]) -> None:
+    options = _kcat_options(settings)
+    tools.kcat(f"-P -t open {options}", f"{value}\n")
+    expect(value in tools.read_all("open", options=options), "the record is missing")
 
 
 def wrong_passwords_are_refused(tools: SecuredTools) -> None:

@@ -17,7 +17,6 @@ _OAUTH = f"{_MODULES}.oauthbearer.OAuthBearerLoginModule"
 # What Klamm does without being told.
 _KAFKA_ONLY: dict[str, object] = {
     "listener.name.sasl.scram-sha-256.sasl.jaas.config": f"{_SCRAM} required;",
-    "listener.name.sasl.oauthbearer.sasl.jaas.config": f"{_OAUTH} required;",
     "listener.name.sasl.oauthbearer.sasl.server.callback.handler.class": _OAUTH.replace(
         "LoginModule", "ValidatorCallbackHandler"
     ),
@@ -31,7 +30,8 @@ class SecuredCluster(Cluster):
     """
 
     def __init__(self, run: Run, size: int) -> None:
-        self.stores, self.provider = Stores(run), IdentityProvider(run)
+        self.stores = Stores(run)
+        self.provider = IdentityProvider(run, self.stores)
         self.ports: dict[tuple[int, str], int] = {}
         self.formats = dict(self.stores.formats)
         if run.target == "kafka":
@@ -51,6 +51,7 @@ class SecuredCluster(Cluster):
         self.ports |= {(node.id, "PLAINTEXT"): node.port, (node.id, "CONTROLLER"): node.controller_port}
         protocols |= {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "SSL"}
         listeners = ",".join(f"{name}://{node.host}:{self.ports[node.id, name]}" for name in protocols)
+        trust = " ".join(f'{key}="{value}"' for key, value in self.stores.trust.items())
         settings: dict[str, object] = {
             "listeners": listeners,
             "advertised.listeners": listeners,
@@ -67,6 +68,7 @@ class SecuredCluster(Cluster):
             "sasl.mechanism.inter.broker.protocol": "SCRAM-SHA-512",
             "listener.name.sasl.plain.sasl.jaas.config": f'{PLAIN} required user_ann="ann-secret";',
             "listener.name.sasl.scram-sha-512.sasl.jaas.config": _login(_SCRAM, "node", "node-secret"),
+            "listener.name.sasl.oauthbearer.sasl.jaas.config": f"{_OAUTH} required {trust};",
             "connections.max.reauth.ms": 5000,
             **self.provider.broker_settings(),
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",

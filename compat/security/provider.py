@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 import subprocess
 import threading
 import time
@@ -10,10 +11,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness.cluster import LOOPBACK
 from harness.run import Run
+from security.stores import Stores
 
 
 class IdentityProvider:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, stores: Stores) -> None:
         self._key = str(run.path("issuer.key"))
         _openssl("genrsa", "-out", self._key, "2048")
         provider = self
@@ -37,11 +39,15 @@ class IdentityProvider:
             def log_message(self, *_: object) -> None:
                 """Keeps the report free of one line per request."""
 
-        server = ThreadingHTTPServer((LOOPBACK, 0), Handler)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        run.callback(server.shutdown)
-        self._url = f"http://{LOOPBACK}:{server.server_port}"
-        self.token_url, self.keys_url = f"{self._url}/token", f"{self._url}/keys"
+        plain, secure = (ThreadingHTTPServer((LOOPBACK, 0), Handler) for _ in range(2))
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(stores.file("node.pem"), stores.file("node.key"))
+        secure.socket = context.wrap_socket(secure.socket, server_side=True)
+        for server in (plain, secure):
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            run.callback(server.shutdown)
+        self._url = f"http://{LOOPBACK}:{plain.server_port}"
+        self.token_url, self.keys_url = f"{self._url}/token", f"https://{LOOPBACK}:{secure.server_port}/keys"
 
     def broker_settings(self) -> dict[str, str]:
         return {

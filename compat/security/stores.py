@@ -24,8 +24,9 @@ class Stores:
         self._certificate("node", "/CN=node", "rsa:2048", f"{leaf} -addext subjectAltName=IP:{host}")
         curve = "ec -pkeyopt ec_paramgen_curve:P-256"
         self._certificate("client", "/O=Test/CN=Smith, Ann/emailAddress=a@b", curve, leaf)
+        self._version_1("old", "/CN=old")
 
-        for name, options in (("node", ""), ("node-legacy", "-legacy"), ("client", "")):
+        for name, options in (("node", ""), ("node-legacy", "-legacy"), ("client", ""), ("old", "")):
             owner = name.removesuffix("-legacy")
             files = f"-inkey {owner}.key -in {owner}.crt -certfile middle.crt -out {name}.p12"
             self._call(f"openssl pkcs12 -export {options} {files} -name own -passout pass:{STORE_PASSWORD}")
@@ -41,6 +42,7 @@ class Stores:
 
         self.trust = self._store("trust", "PKCS12", "trust.PKCS12")
         self.client = self._store("key", "PKCS12", "client.p12")
+        self.old_client = self._store("key", "PKCS12", "old.p12")
         # A node's settings, by the name of the listener that uses them.
         self.formats = {
             "JKS": self._node("JKS", "keytool.JKS", "trust.JKS", KEY_PASSWORD),
@@ -68,7 +70,15 @@ class Stores:
         files = f"-keyout {name}.key -out {name}.crt"
         self._call(f"openssl req -x509 -newkey {key} -noenc -subj '{subject}' {files} {options}")
 
-    def _call(self, command: str) -> None:
+    def _version_1(self, name: str, subject: str) -> None:
+        """What most guides make. OpenSSL 3.2 and later have to be asked for it."""
+        self._call(f"openssl req -newkey rsa:2048 -noenc -subj {subject} -keyout {name}.key -out {name}.csr")
+        signing = f"-in {name}.csr -CA root.crt -CAkey root.key -out {name}.crt"
+        self._call(f"openssl x509 -req {signing}")
+        if "Version: 1 " not in self._call(f"openssl x509 -text -in {name}.crt"):
+            self._call(f"openssl req -x509v1 {signing}")
+
+    def _call(self, command: str) -> str:
         name, *arguments = shlex.split(command)
         program = install.jdk_tool(name) if name == "keytool" else name
-        self._run.spawn(name, program, *arguments, cwd=self._folder).finish()
+        return self._run.spawn(name, program, *arguments, cwd=self._folder).finish()

@@ -149,6 +149,20 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// As in Kafka, a transaction's refusal comes before its topic's.
+    #[cold]
+    fn first_refusal(&self, of_topic: ErrorCode, records: Option<&[u8]>) -> ErrorCode {
+        let header = Header::parse(records.unwrap_or_default());
+        match self.admission {
+            Err(error @ ErrorCode::TransactionalIdAuthorizationFailed)
+                if header.is_ok_and(|header| header.is_transactional()) =>
+            {
+                error
+            }
+            _ => of_topic,
+        }
+    }
+
     fn append(
         &mut self,
         topic: Result<&HostedTopic, ErrorCode>,
@@ -157,7 +171,8 @@ impl Writer<'_> {
     ) -> Result<Appended, InvalidBatch> {
         let place = self.place;
         self.place += 1;
-        let topic = topic.map_err(refused)?;
+        let topic =
+            topic.map_err(|error| refused(self.first_refusal(error, records.as_deref())))?;
         let partition = topic.partition(index).map_err(refused)?;
         let batch = record::validate(
             records.unwrap_or_default(),

@@ -55,7 +55,7 @@ def start(run: Run, target: Target) -> Node:
 class Comparison:
     def __init__(self, run: Run, kafka: Node, subject: Node) -> None:
         self._run, self._nodes = run, (kafka, subject)
-        self._versions = _advertised(subject)
+        self._versions = advertised(subject)
         self._compared: set[tuple[str, int]] = set()
         self._met: set[Known] = set()
         self._sessions = itertools.count(1)
@@ -89,8 +89,8 @@ class Comparison:
         expect(not report, "\n".join(report[:_SHOWN_PER_SCENARIO]))
 
     def every_advertised_version_was_compared(self) -> None:
-        advertised = {(api, version) for api, versions in self._versions.items() for version in versions}
-        equal(sorted(advertised - self._compared), [], "versions that no scenario sends")
+        offered = {(api, version) for api, versions in self._versions.items() for version in versions}
+        equal(sorted(offered - self._compared), [], "versions that no scenario sends")
 
     def known_differences_are_real_and_documented(self) -> None:
         equal([known for known in KNOWN if known not in self._met], [], "differences that no longer occur")
@@ -135,7 +135,7 @@ def _differences(expected: Facts, actual: Facts) -> Iterator[tuple[str, object, 
         reported += [""] if path == "closed" else [f"{path}.", f"{path}["]
 
 
-def _advertised(node: Node) -> dict[str, list[int]]:
+def advertised(node: Node) -> dict[str, list[int]]:
     """The versions of each API, without those that Kafka too advertises only to please old clients."""
     requests = {
         specification["apiKey"]: specification

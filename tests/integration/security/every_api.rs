@@ -83,6 +83,9 @@ fn records(walk: &mut Walk, topic_id: uuid::Uuid) {
     let in_transaction = in_transaction.with_transactional_id(Some(text("x").into()));
     walk.check(&in_transaction, 9, &[(&[WRITE], TRANSACTIONAL_ID), (&[WRITE], TOPIC)]);
 
+    walk.admin.set_acls([]);
+    assert_eq!(walk.refusals(&in_transaction, 9), [53].into());
+
     // A reader that claims to be a replica gets the topic's refusal, not the cluster's.
     walk.admin.set_acls([acl(ALLOW, ALL, TOPIC, "t")]);
     assert_eq!(walk.refusals(&fetch.with_replica_id(2.into()), 12), [29].into());
