@@ -190,7 +190,12 @@ fn on_behalf(cx: Context, mut frame: Bytes) -> Pending {
         let session = Arc::new(Session::new(listener.clone(), *local, peer, login));
         let route = Route::of(&frame, &session)?;
         route.key().ok_or_else(|| io::Error::other("only Kafka's requests can be forwarded"))?;
-        route.start(&cx.node, &session, frame).await?.await
+        let reply = route.start(&cx.node, &session, frame).await?.await;
+        // The user's session ends here, so its pause falls to the connection that carries it.
+        if let Some(until) = session.throttle.paused_until() {
+            cx.session.throttle.pause(until);
+        }
+        reply
     })
 }
 

@@ -38,7 +38,7 @@ impl Throttle {
         until
     }
 
-    fn pause(&self, until: Instant) {
+    pub(super) fn pause(&self, until: Instant) {
         let mut current = self.until.lock();
         *current = Some(until).max(*current);
         self.paused.store(true, Relaxed);

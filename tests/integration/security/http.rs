@@ -71,10 +71,7 @@ fn only_a_super_user_may_act_for_another_user() {
     let answers = |user| {
         let mut client = Client::logged_in(cluster.address(1), user);
         let request = client.frame(&kafka_protocol::messages::ApiVersionsRequest::default(), 0);
-        // Key 20001, a version and a correlation id, then the user and the peer 127.0.0.1:1.
-        let envelope =
-            [b"\x4e\x21\0\0\0\0\0\x01\x05admin\0\x7f\0\0\x01\x01", &request[4..]].concat();
-        client.send_bytes(&[&(envelope.len() as u32).to_be_bytes(), &envelope[..]].concat());
+        client.send_bytes(&on_behalf_of("admin", &request));
         !client.is_closed()
     };
     assert_eq!((answers("admin"), answers("ann")), (true, false), "while no ACL names the cluster");

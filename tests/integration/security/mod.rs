@@ -76,6 +76,14 @@ fn refusal(builder: ClusterBuilder) -> String {
     format!("{:#}", builder.start().err().expect("the start must fail"))
 }
 
+/// A request's frame as one node's console forwards it to another.
+fn on_behalf_of(user: &str, frame: &[u8]) -> Vec<u8> {
+    // Key 20001, a version and a correlation id, then the user and the peer 127.0.0.1:1.
+    let (head, peer) = (b"\x4e\x21\0\0\0\0\0\x01", b"\0\x7f\0\0\x01\x01");
+    let envelope = [head, &[user.len() as u8][..], user.as_bytes(), peer, &frame[4..]].concat();
+    [&(envelope.len() as u32).to_be_bytes(), &envelope[..]].concat()
+}
+
 /// Appends a default element to a request's list, and returns it.
 fn add<T: Default>(list: &mut Vec<T>) -> &mut T {
     list.push_mut(T::default())

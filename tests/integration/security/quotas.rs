@@ -56,6 +56,18 @@ fn a_producer_over_its_quota_is_told_to_pause_and_made_to() {
 }
 
 #[test]
+fn a_request_that_is_forwarded_for_a_user_pauses_its_connection() {
+    let (_cluster, mut admin, _ann) = limited("producer_byte_rate", 10_000.0);
+    let request = admin.frame(&Client::produce_request("t", 0, batch(110_000)), 9);
+    let started = Instant::now();
+    for _ in 0..2 {
+        admin.send_bytes(&on_behalf_of("ann", &request));
+        admin.read_frame().unwrap();
+    }
+    assert!(started.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
 fn a_consumer_over_its_quota_gets_no_records_on_any_connection() {
     let (cluster, mut admin, mut ann) = limited("consumer_byte_rate", 1000.0);
     (0..4).for_each(|_| _ = admin.produce("t", 0, batch(30_000)));
