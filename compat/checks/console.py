@@ -177,11 +177,11 @@ def stays_quick(console: Console) -> None:
     browser.wait_for("0 records")
     browser.click("Partitions")
     browser.wait_for("1–25 of 10,000")
+    picture(browser, "wide")
     browser.click("Next")
     browser.wait_for("26–50 of 10,000")
     elements = browser.evaluate("document.querySelectorAll('*').length")
     expect(elements < 1000, f"the page has {elements} elements")
-    picture(browser, "wide")
     console.klamm("topic", "delete", "wide")
 
 

@@ -90,9 +90,10 @@ impl Moving {
             );
         }
         if self.dry_run {
-            return self
-                .format
-                .print(&rows, || table(&rows, &["topic", "partition", "from", "to"]));
+            return self.format.print(&rows, || match rows.len() {
+                0 => "Nothing to move".to_owned(),
+                _ => table(&rows, &["topic", "partition", "from", "to"]),
+            });
         }
         moves::carry_out(&client, &plan).await?;
         let layout = client.whole_layout().await?;

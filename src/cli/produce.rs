@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, IsTerminal};
 
 use anyhow::{Context, Result};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -29,7 +30,8 @@ pub struct Produce {
         value_name = "TEXT",
         default_value = "\t",
         hide_default_value = true,
-        requires = "keys"
+        requires = "keys",
+        value_parser = NonEmptyStringValueParser::new()
     )]
     separator: String,
     /// The key of every record
@@ -128,7 +130,7 @@ impl Produce {
 
     /// `None` for a blank line, where that cannot be a record.
     fn parse(&self, line: &[u8], now_ms: i64) -> Result<Option<NewRecord>> {
-        if line.is_empty() && (self.json || self.keys) {
+        if line.trim_ascii().is_empty() && (self.json || self.split(line).is_err()) {
             return Ok(None);
         }
         let mut record = if self.json {

@@ -128,6 +128,12 @@ impl Serve {
             let address = join_address(host, listener.port);
             self.announce(&format!("Listening on {address} ({})", listener.name));
         }
+        let for_clients = broker.listeners().iter().find(|listener| !listener.controller);
+        if let Some(listener) = for_clients.filter(|_| config.http_enable) {
+            let scheme = if listener.protocol.uses_tls() { "https" } else { "http" };
+            let address = join_address(listener.local_host(), listener.port);
+            self.announce(&format!("Console at {scheme}://{address}/"));
+        }
         for dir in &config.log_dirs {
             let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
             self.announce(&format!("Storing in {}", dir.display()));

@@ -1,6 +1,6 @@
 //! `klamm topic`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
 
@@ -172,6 +172,13 @@ async fn alter(client: &Client, topic: &str, shape: &Shape, unset: &[String]) ->
         count.is_none_or(|count| count as usize > present),
         "it has {present} partitions, and cannot lose any"
     );
+    // A broker takes the removal of a misspelt key for done.
+    if !unset.is_empty()
+        && let Ok(known) = client.topic_configs(topic, true).await
+        && let Some(key) = unset.iter().find(|key| !known.contains_key(*key))
+    {
+        bail!("it has no setting {key:?}");
+    }
     let mut plan = Plan::new();
     if let Some(factor) = shape.replication_factor {
         plan = moves::settled_layout(client).await?.plan_factor(topic, factor as usize)?;

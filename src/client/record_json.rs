@@ -73,7 +73,10 @@ pub fn write(out: &mut Vec<u8>, id: &TopicPartition, record: &Record<'_>) {
 
 /// The line's topic and offset say where it came from, not where it goes.
 pub fn read(line: &[u8], now_ms: i64) -> Result<NewRecord> {
-    let line: Line = serde_json::from_slice(line)?;
+    let line: Line = serde_json::from_slice(line).map_err(|error| {
+        // Its "line 1" would contradict the caller, who knows which line this is.
+        anyhow::anyhow!(error.to_string().replace(" at line 1 column ", " at column "))
+    })?;
     let header = |header: Header| Ok((header.key.into_owned(), bytes(header.value)?));
     Ok(NewRecord {
         partition: line.partition,

@@ -88,6 +88,7 @@ fn failures_name_their_cause() {
     shell.assert_fails("topic create u -c retension.ms=1", "retension.ms");
     shell.assert_fails("topic alter t -r 2", "1 are live");
     shell.run("topic alter t -p 1");
+    shell.assert_fails("topic alter t --unset retension.ms", "retension.ms");
     shell.run("topic create wide -p 2");
     for change in ["-p 1", "-r 2"] {
         shell.assert_fails(&format!("topic alter wide {change} -c retention.ms=5"), "cannot alter");
@@ -191,7 +192,7 @@ fn json_carries_a_record_from_one_topic_to_another() {
         "value": null,
         "headers": [{ "key": "h", "value": "1" }, { "key": "h", "value": null }],
     });
-    shell.pipe(&record.to_string(), "produce a --json");
+    shell.pipe(&format!("  \n{record}"), "produce a --json");
     shell.pipe(&shell.run("consume a --json"), "produce b --json");
     (record["topic"], record["partition"], record["offset"]) = (json!("b"), json!(0), json!(0));
     assert_eq!(shell.json("consume b"), record);

@@ -28,6 +28,7 @@ fn assert_refuses(command: &mut Command, causes: &[&str]) {
 fn with_no_command_it_serves_and_says_where() {
     let dir = tempdir().unwrap();
     let mut node = Running::start(command(&["--listen", "0"]).current_dir(&dir));
+    assert_eq!(node.after("Console at "), format!("http://{}/", node.address()));
     assert_eq!(Client::connect(node.address()).metadata(&[]).brokers.len(), 1);
     let stored = node.after("Storing in ");
     assert!(Path::new(&stored).is_dir() && stored.ends_with("klamm-data"), "{stored}");
