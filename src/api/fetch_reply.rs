@@ -11,6 +11,7 @@ use super::dispatch::Respond;
 use super::{Context, Reply};
 use crate::error::ErrorCode;
 use crate::host::Chunk;
+use crate::record::varint;
 use crate::replica::{Fetched, Isolation, REPLICATED_EVERYWHERE_TAG, Reader, TopicKey, View};
 use crate::wire;
 
@@ -186,12 +187,8 @@ impl Encoder {
         self.bytes.put_slice(text.unwrap_or_default().as_bytes());
     }
 
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.bytes.put_u8(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.bytes.put_u8(value as u8);
+    fn varint(&mut self, value: usize) {
+        varint::put_unsigned(&mut self.bytes, value as u64);
     }
 
     /// The value of a tagged field.

@@ -24,12 +24,10 @@ pub enum Origin {
     Coordinator,
 }
 
-/// What an append's caller waits for, the least pressing first.
+/// What an append's caller waits for, the less pressing first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wait {
     Synced,
-    /// Synced, while followers wait to copy it as soon as it is written.
-    Replicated,
     Written,
 }
 
@@ -60,7 +58,7 @@ impl Log {
         if batch.has_producer_id()
             && let Some(sent) = state.summary.producers.check(&batch, marker, origin)?
         {
-            if wait != Wait::Written {
+            if wait == Wait::Synced {
                 state.request_sync(self);
             }
             return Ok(Appended {
@@ -152,7 +150,7 @@ impl State {
         }
         let body = &bytes[HEADER_LEN..batch.len()];
         let large = (batch.len() >= LARGE_BATCH_LEN).then(|| bytes.slice_ref(body));
-        let sync = wait != Wait::Written;
+        let sync = wait == Wait::Synced;
         let journaled = large.is_none() && (sync || !self.streaming);
         let place = self.store(log, &batch, [head, body], large, marker, now_ms);
         let unsynced = self.summary.end - self.synced.max(self.sync_wanted);

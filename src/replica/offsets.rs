@@ -36,7 +36,7 @@ impl Partition {
             let limit = match reader {
                 Reader::Consumer(Isolation::ReadCommitted) => state.last_stable_offset,
                 Reader::Consumer(Isolation::ReadUncommitted) => state.high_watermark,
-                Reader::Follower { .. } | Reader::Debugger => state.written,
+                Reader::Follower { .. } | Reader::Debugger => self.log.offsets().end,
             };
             (limit, state.assignment.leader_epoch, unsettled)
         };

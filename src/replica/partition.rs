@@ -127,11 +127,7 @@ impl Partition {
         if commit.acks == Acks::All && state.is_below_min_isr() {
             return Err(self.not_enough_replicas(state));
         }
-        let wait = match commit.acks {
-            Acks::All if state.is_replicated() => Wait::Replicated,
-            Acks::All => Wait::Synced,
-            Acks::None | Acks::Leader => Wait::Written,
-        };
+        let wait = if commit.acks == Acks::All { Wait::Synced } else { Wait::Written };
         let epoch = state.assignment.leader_epoch;
         let appended = self.log.append_as_leader(batch, epoch, origin, now_ms, wait)?;
         if state.is_replicated() {
@@ -139,6 +135,12 @@ impl Partition {
             // Followers sync whatever they fetch, and the watermark waits for the leader's sync too.
             if wait == Wait::Written {
                 self.log.request_sync();
+            }
+            // They need not wait for the leader's disk: if it loses the batch, its next epoch
+            // makes them cut it.
+            if let (Role::Leader(leader), false) = (&mut state.role, appended.duplicate) {
+                leader.log_grew(appended.base_offset, Instant::now());
+                state.watchers.log_grew();
             }
         }
         match commit.acks {
@@ -296,10 +298,10 @@ impl Partition {
     /// Looks for lagging followers, and for a watermark that they no longer hold back.
     pub(super) fn review(&self) {
         let state = &mut *self.state.lock();
-        let end_offset = state.written;
         if !state.is_replicated() {
             return;
         }
+        let end_offset = self.log.offsets().end;
         if self.decide(state, |leader, standing| leader.propose_shrinking(end_offset, standing))
             == Some(true)
         {
@@ -382,14 +384,6 @@ impl Observer for Partition {
     fn advanced(&self) {
         let state = &mut *self.state.lock();
         let offsets = self.log.offsets();
-        if offsets.written > state.written {
-            if let Role::Leader(leader) = &mut state.role
-                && !leader.followers.is_empty()
-            {
-                leader.log_grew(state.written, Instant::now());
-            }
-            state.watchers.log_grew();
-        }
         (state.written, state.synced) = (offsets.written, offsets.synced);
         self.advance(state);
     }

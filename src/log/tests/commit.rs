@@ -55,7 +55,7 @@ fn batches_that_wait_for_a_sync_always_share_the_journal() {
     let disk = machine.disk.clone();
     machine.run(async |node| {
         let log = node.log(&[]);
-        for wait in [Wait::Written, Wait::Synced, Wait::Replicated] {
+        for wait in [Wait::Written, Wait::Synced, Wait::Synced] {
             burst(&log, wait).await;
         }
         assert!(journal_len(&disk) > 300_000);

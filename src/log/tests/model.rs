@@ -116,8 +116,7 @@ impl Model {
         match choice {
             0..58 => {
                 let batch = partition.next_batch(self.count, dice);
-                let wait = [Wait::Synced, Wait::Replicated].get(choice as usize % 6);
-                let wait = wait.copied().unwrap_or(Wait::Written);
+                let wait = if choice % 3 == 0 { Wait::Synced } else { Wait::Written };
                 let base_offset = try_append_for(&log, &batch, wait)?.base_offset;
                 assert_eq!(base_offset, partition.end);
                 let mut stored = batch.to_vec();

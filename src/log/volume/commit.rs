@@ -21,7 +21,6 @@ pub struct Committers {
     writer: Notify,
     syncer: Notify,
     sync_now: AtomicBool,
-    syncing: AtomicBool,
     /// Everything written before this has been synced by a checkpoint.
     synced_before: Mutex<Option<Instant>>,
 }
@@ -40,7 +39,7 @@ impl Committers {
     pub fn wake_for(&self, wait: Wait) {
         match wait {
             Wait::Synced => self.sync_now(),
-            Wait::Replicated | Wait::Written => self.writer.notify_one(),
+            Wait::Written => self.writer.notify_one(),
         }
     }
 
@@ -72,12 +71,6 @@ impl Volume {
         self.await_first_checkpoint().await;
         loop {
             self.commit.writer.notified().await;
-            match self.groups.wait() {
-                Some(Wait::Written) => {}
-                // It goes on gathering while a sync is under way, which it could not join anyway.
-                Some(Wait::Replicated) if !self.commit.syncing.load(SeqCst) => {}
-                _ => continue,
-            }
             // Let every connection that is ready add its appends first.
             tokio::task::yield_now().await;
             let members = loop {
@@ -137,10 +130,6 @@ impl Volume {
             let synced;
             (synced, round) =
                 self.host.blocking(move || (volume.sync(&mut round, everything), round)).await;
-            self.commit.syncing.store(false, SeqCst);
-            if self.groups.wait() == Some(Wait::Replicated) {
-                self.commit.writer.notify_one();
-            }
             self.note_group_written();
             match synced {
                 Ok(()) => break,
@@ -156,7 +145,6 @@ impl Volume {
     /// Blocks. Adds to `round` all that is worth syncing by now, and syncs it.
     fn sync(self: &Arc<Self>, round: &mut Round, everything: bool) -> Result<()> {
         self.check_online()?;
-        self.commit.syncing.store(true, SeqCst);
         // Nobody needs to hear that these are written before they are synced too.
         for member in self.write_group_to_sync() {
             let mut state = member.log.state.lock();

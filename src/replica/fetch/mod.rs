@@ -175,6 +175,10 @@ impl Replicas {
                 () = changed => Instant::now() >= deadline,
                 () = &mut timer => true,
             };
+            if let Reader::Follower { .. } = params.reader {
+                // Each reply costs the follower a sync, so let the appends that are ready join it.
+                tokio::task::yield_now().await;
+            }
             due = session.take_changed();
         }
         if let Reader::Follower { .. } = params.reader {

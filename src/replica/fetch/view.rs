@@ -118,7 +118,7 @@ impl Partition {
         let committed_only = params.reader == Reader::Consumer(Isolation::ReadCommitted);
         let reads_to_end = matches!(params.reader, Reader::Follower { .. });
         let limit_offset = match () {
-            () if reads_to_end => state.written,
+            () if reads_to_end => offsets.end,
             () if committed_only => state.last_stable_offset,
             () => state.high_watermark,
         };
@@ -157,7 +157,7 @@ impl Partition {
         position: &Position,
         view: &mut View,
     ) -> Result<(), ErrorCode> {
-        let (end_offset, high_watermark) = (state.written, state.high_watermark);
+        let (end_offset, high_watermark) = (self.log.offsets().end, state.high_watermark);
         let recorded = self.decide(state, |leader, standing| {
             let follower = leader.follower(id, broker_epoch)?;
             follower.fetched(position.offset, end_offset, standing.now);

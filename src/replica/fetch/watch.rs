@@ -43,31 +43,38 @@ impl Watcher {
 
 /// A replica's side.
 #[derive(Default)]
-pub struct Watchers(Vec<Watcher>);
+pub struct Watchers {
+    all: Vec<Watcher>,
+    /// Spares each append a look at the consumers. It may be set when none is left.
+    has_followers: bool,
+}
 
 impl Watchers {
     pub(super) fn add(&mut self, watcher: Watcher) {
         // An idle replica wakes nobody, so it clears out ended fetches before it grows.
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|old| {
+        if self.all.len() == self.all.capacity() {
+            self.all.retain(|old| {
                 let replaced = old.watch.ptr_eq(&watcher.watch) && old.slot == watcher.slot;
                 old.watch.strong_count() > 0 && !replaced
             });
-            self.0.reserve_exact(self.0.len() + 1);
+            self.all.reserve_exact(self.all.len() + 1);
         }
-        self.0.push(watcher);
+        self.has_followers |= watcher.reads_to_end;
+        self.all.push(watcher);
     }
 
     pub fn log_grew(&mut self) {
-        self.0.retain(|watcher| !watcher.reads_to_end || watcher.tell(true));
+        if std::mem::take(&mut self.has_followers) {
+            self.all.retain(|watcher| !watcher.reads_to_end || watcher.tell(true));
+        }
     }
 
     /// Unless `wake_followers`, they learn of it with their next response.
     pub fn high_watermark_moved(&mut self, wake_followers: bool) {
-        self.0.retain(|watcher| watcher.tell(wake_followers || !watcher.reads_to_end));
+        self.all.retain(|watcher| watcher.tell(wake_followers || !watcher.reads_to_end));
     }
 
     pub fn wake_all(&mut self) {
-        self.0.retain(|watcher| watcher.tell(true));
+        self.all.retain(|watcher| watcher.tell(true));
     }
 }
