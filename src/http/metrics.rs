@@ -162,7 +162,7 @@ fn requests(out: &mut DescriptorEncoder, traffic: &[(ApiKey, Tally)]) -> fmt::Re
         ("klamm_request_duration_seconds", "From reading a request to having its reply.");
     let mut family = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
     apis().try_for_each(|(api, tally)| {
-        let bounds = LATENCY_BOUNDS_US.iter().map(|us| *us as f64 / 1e6).chain([f64::MAX]);
+        let bounds = LATENCY_BOUNDS_US.iter().map(|us| *us as f64 / 1e6).chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(tally.requests).collect();
         let (sum, count) = (tally.latency_us as f64 / 1e6, tally.requests.iter().sum());
         family.encode_family(&api)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)

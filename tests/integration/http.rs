@@ -79,6 +79,7 @@ fn any_node_reports_the_whole_cluster() {
             r#"kafka_consumergroup_lag{consumergroup="a\"b",partition="1",topic="t"} 2"#,
             r#"kafka_consumergroup_lag_sum{consumergroup="a\"b",topic="t"} 6"#,
             r#"klamm_request_duration_seconds_count{api="Produce"} 1"#,
+            r#"klamm_request_duration_seconds_bucket{le="+Inf",api="Produce"} 1"#,
             "klamm_scrape_complete 1",
         ] {
             assert!(metrics.lines().any(|found| found == line), "no {line} in\n{metrics}");
