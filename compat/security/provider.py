@@ -31,6 +31,7 @@ class IdentityProvider:
 
             def answer(self, value: object) -> None:
                 self.send_response(200)
+                self.send_header("Content-Type", "application/json")
                 self.end_headers()
                 # A client may exit while it logs in to a second broker.
                 with suppress(ConnectionError):

@@ -9,7 +9,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    CreateTopicsRequest, FetchRequest, ProduceRequest, SaslAuthenticateRequest,
+    ApiKey, CreateTopicsRequest, FetchRequest, ProduceRequest, SaslAuthenticateRequest,
     SaslHandshakeRequest, TopicName,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -38,7 +38,9 @@ pub fn frames(input: &[u8]) {
     };
     let send = async |pipes: &Pipes, bystander: &mut Connection| {
         let mut socket = pipes.open();
-        for frame in parts(input) {
+        // An operator's order, which stops the node.
+        let unregister = (ApiKey::UnregisterBroker as i16).to_be_bytes();
+        for frame in parts(input).filter(|frame| !frame.starts_with(&unregister)) {
             let exchange = async {
                 socket.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).await?;
                 let length = socket.read_u32().await?;
