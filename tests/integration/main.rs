@@ -10,6 +10,7 @@ mod fetch;
 mod groups;
 mod http;
 mod import;
+mod memory;
 mod offsets;
 mod produce;
 mod protocol;

@@ -177,38 +177,6 @@ fn frames_of_any_size_may_arrive_in_any_pieces() {
 }
 
 #[test]
-fn half_sent_frames_that_fill_the_budget_give_way_to_whole_ones() {
-    let settings = Cluster::builder()
-        .set("socket.request.max.bytes", 1 << 20)
-        .set("queued.max.request.bytes", 0);
-    let cluster = settings.start().unwrap();
-    let mut client = Client::connect(cluster.address(1));
-    client.create_topic("t", 1);
-    let large = || Batch::of(&[vec![7; 900_000]]);
-    let stalled = [(); 2].map(|()| {
-        let mut stalled = Client::connect(cluster.address(1));
-        let frame = stalled.frame(&Client::produce_request("t", 0, large()), 9);
-        stalled.send_bytes(&frame[..800_000]);
-        stalled
-    });
-    assert_eq!(client.produce("t", 0, Batch::of(&["small"])), 0);
-    assert_eq!(client.produce("t", 0, large()), 1);
-    drop(stalled);
-}
-
-#[test]
-fn large_frames_that_each_hold_half_do_not_wait_for_each_other() {
-    let settings = Cluster::builder().set("socket.request.max.bytes", 8 << 20);
-    let settings = settings.set("message.max.bytes", 8 << 20).set("queued.max.request.bytes", 0);
-    let cluster = settings.start().unwrap();
-    Client::connect(cluster.address(1)).create_topic("t", 1);
-    let write =
-        || Client::connect(cluster.address(1)).produce("t", 0, Batch::of(&[vec![7; 4_000_000]]));
-    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(write))));
-    assert_eq!(write(), 8);
-}
-
-#[test]
 fn a_silent_connection_is_closed_but_a_long_poll_is_not() {
     let cluster = Cluster::builder().set("connections.max.idle.ms", 1000).start().unwrap();
     let mut client = Client::connect(cluster.address(1));

@@ -9,6 +9,7 @@ mod oauth;
 mod pki;
 mod quotas;
 mod tls;
+mod traces;
 
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{
