@@ -22,6 +22,8 @@ use crate::host::{Disk, Host, MemoryDisk, Mode};
 use crate::record::BatchBuilder;
 use crate::wire::Connection;
 
+type Files = Vec<(PathBuf, Vec<u8>)>;
+
 /// On the paused clock, so it passes as soon as the node has nothing to do.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -90,8 +92,7 @@ pub fn logins(input: &[u8]) {
 
 /// Each part damages a file of a stopped or killed node. The next start may refuse the directory.
 pub fn recovery(input: &[u8]) {
-    static LEFT: LazyLock<[Vec<(PathBuf, Vec<u8>)>; 2]> =
-        LazyLock::new(|| [false, true].map(files_left));
+    static LEFT: LazyLock<[Files; 2]> = LazyLock::new(|| [false, true].map(files_left));
     static CONFIG: LazyLock<Config> = LazyLock::new(|| config(&[]));
     let Some((clean, damage)) = input.split_first() else { return };
     let mut files = LEFT[usize::from(clean & 1)].clone();
@@ -119,7 +120,7 @@ pub fn recovery(input: &[u8]) {
 }
 
 /// What a node with a few records leaves when it is stopped, or else killed.
-fn files_left(clean: bool) -> Vec<(PathBuf, Vec<u8>)> {
+fn files_left(clean: bool) -> Files {
     let disk = small_disk();
     let mut node = Running::start(&disk, config(&[])).expect("the node starts");
     node.drive(async |pipes| fill(pipes, 6).await).expect("the node runs");

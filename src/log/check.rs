@@ -256,7 +256,7 @@ impl Checker<'_> {
             if remedy == Remedy::Refill {
                 let mut state = log.state.lock();
                 let found = again.report.damage.first();
-                state.summary.damage = old.damage.or(found.map(|found| offline_because(found)));
+                state.summary.damage = old.damage.or(found.map(offline_because));
                 state.list(&log, List::Changed);
                 self.report
                     .repairs

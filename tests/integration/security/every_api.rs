@@ -2,6 +2,7 @@
 //!
 //! Each case names the rights that Kafka's protocol documentation and handlers ask for. With
 //! exactly those the request must pass; with any one denied it must get that resource's refusal.
+//! `compat/run refusals` makes the same walk beside a running Kafka.
 
 use std::collections::BTreeSet;
 
