@@ -268,3 +268,24 @@ fn write_all(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uncached_appends_of_any_alignment_and_number_of_parts_arrive_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("segment");
+        let file = SystemDisk.open(&path, Mode::Create).unwrap();
+        let mut expected = Vec::new();
+        // One system call takes 1,024 parts at most.
+        for (count, len) in [(1, 100), (1, 3996), (2, 4096), (3, 5000), (2500, 7), (1, 1)] {
+            let bytes: Vec<u8> = (0..count * len).map(|at| (at % 251) as u8).collect();
+            let mut parts: Vec<_> = bytes.chunks(len).map(IoSlice::new).collect();
+            file.write_uncached_at(&mut parts, expected.len() as u64).unwrap();
+            expected.extend(bytes);
+        }
+        assert!(fs::read(path).unwrap() == expected);
+    }
+}

@@ -99,9 +99,13 @@ impl Host {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         if let Some(delay) = self.0.source.simulated_delay() {
-            // A random pause stands in for the disk, so that other tasks get in between.
-            tokio::time::sleep(delay).await;
-            return work();
+            // A random pause stands in for the disk, so that other tasks get in between: before
+            // the work, and after it but before its caller hears.
+            let before = delay * (self.random() % 5) as u32 / 4;
+            tokio::time::sleep(before).await;
+            let value = work();
+            tokio::time::sleep(delay - before).await;
+            return value;
         }
         match tokio::task::spawn_blocking(work).await {
             Ok(value) => value,

@@ -161,7 +161,7 @@ impl Move {
         if self.cancelled.load(Relaxed) {
             return Ok(false);
         }
-        let held = log.hold(Status::Moving)?;
+        let _moving = log.hold(Status::Moving)?;
         let switched = self.complete_copy(&files).and_then(|summary| {
             let record = Record::log(self.id, &log.name, &summary);
             match target.append_to(&mut catalog, &[record]) {
@@ -177,11 +177,10 @@ impl Move {
                 }
             }
         });
-        drop(held);
-        // What was appended meanwhile is in no journal.
+        // What was appended meanwhile is in no journal, which the very next append has to know.
         let mut state = log.state.lock();
-        if state.status == Status::Online {
-            state.direct_end = state.summary.end;
+        if state.status == Status::Moving {
+            (state.status, state.direct_end) = (Status::Online, state.summary.end);
             [List::Resident, List::Changed, List::Unsynced]
                 .into_iter()
                 .for_each(|list| state.list(log, list));

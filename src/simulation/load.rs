@@ -114,7 +114,9 @@ impl Load {
             number += 1;
             let entry =
                 Entry { offset: -1, key: format!("{LOOSE}-{number}"), number: Some(number) };
-            let request = produce(place, 1, self.batch(BatchBuilder::new(), &[entry], 100));
+            // After a batch of this size, the next skips the journal.
+            let len = if self.random(8) == 0 { LARGE_VALUE_LEN / 2 } else { 100 };
+            let request = produce(place, 1, self.batch(BatchBuilder::new(), &[entry], len));
             match caller.attempt(&request, 11, produce_code).await {
                 Err(error) if !is_retried(error) => bail!("a write was refused: {error}"),
                 _ => {}

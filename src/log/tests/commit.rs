@@ -22,6 +22,7 @@ fn a_stream_of_small_batches_skips_the_journal_and_survives_a_kill() {
     let disk = machine.disk.clone();
     machine.run(async |node| {
         let log = node.log(&[]);
+        node.settle().await;
         burst(&log, Wait::Written).await;
         let journaled = journal_len(&disk);
         assert!(journaled > 100_000);
@@ -60,4 +61,40 @@ fn batches_that_wait_for_a_sync_always_share_the_journal() {
         }
         assert!(journal_len(&disk) > 300_000);
     });
+}
+
+#[test]
+fn segments_that_nobody_waits_for_are_synced_once_the_interval_is_up() {
+    for seed in 0..20 {
+        let mut machine = Machine::new(seed, &[]);
+        machine.run(async |node| {
+            let log = node.log(&[]);
+            node.settle().await;
+            let began = tokio::time::Instant::now();
+            for len in [10, 100_000, 10] {
+                append(&log, &sized(len));
+            }
+            until(|| log.offsets().synced == 3).await;
+            // A checkpoint would come only after ten seconds.
+            assert!((1..3).contains(&began.elapsed().as_secs()));
+        });
+        machine.disk.power_loss();
+        machine.run(async |node| assert_eq!(offsets_in(&node.log(&[])), [0, 1, 2], "seed {seed}"));
+    }
+}
+
+#[test]
+fn the_journals_sync_does_not_wait_for_segments_that_nobody_waits_for() {
+    // Both are due at once. The segment's sync may take no time, but not under every seed.
+    let overtakes = |seed| {
+        Machine::new(seed, &[]).run(async |node| {
+            let (direct, journaled) = (node.log(&[]), node.partition("t", 1, &[]));
+            node.settle().await;
+            append(&direct, &sized(100_000));
+            append(&journaled, &sized(10));
+            until(|| journaled.offsets().synced == 1).await;
+            direct.offsets().synced == 0
+        })
+    };
+    assert!((0..20).any(overtakes));
 }

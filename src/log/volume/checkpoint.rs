@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::commit::{Target, publish_synced};
 use super::{JournalFiles, List, Record, Session, Volume};
 use crate::log::MIB;
 use crate::log::fault::{At, Fault, Result, allow, unless_deleted};
@@ -20,9 +21,6 @@ const JOURNAL_LEN: usize = 64 * MIB;
 const WRITTEN_LEN: usize = 512 * MIB;
 /// For more logs than this, one sync of the whole file system is faster than one for each.
 const MAX_SEPARATE_SYNCS: usize = 128;
-
-/// A log, its journal id, and how far it is durable.
-type Saved = (Arc<Log>, u64, i64);
 
 #[derive(Default)]
 pub struct Schedule {
@@ -121,13 +119,11 @@ impl Volume {
         let began = Instant::now();
         let saved = self.run_upkeep(move |volume| volume.checkpoint_now(last)).await?;
         self.commit.note_synced_before(began);
-        for (log, journal_id, end) in saved {
-            log.publish(journal_id, end, end);
-        }
+        publish_synced(saved);
         Ok(())
     }
 
-    pub fn checkpoint_now(self: &Arc<Self>, last: bool) -> Result<Vec<Saved>> {
+    pub fn checkpoint_now(self: &Arc<Self>, last: bool) -> Result<Vec<Target>> {
         self.settle()?;
         let schedule = &self.checkpoints;
         // A random start keeps frames of earlier runs, and records that imitate frames, from counting.
@@ -163,7 +159,7 @@ impl Volume {
         Ok(saved)
     }
 
-    fn save(&self, logs: &[Arc<Log>], session: Session) -> Result<Vec<Saved>> {
+    fn save(&self, logs: &[Arc<Log>], session: Session) -> Result<Vec<Target>> {
         let (mut saved, mut records) = (Vec::new(), Vec::new());
         for log in logs {
             let flushed = log.files().and_then(|files| files.flush_for_catalog());

@@ -1,6 +1,7 @@
 //! Group commit. One task writes a group when someone waits for just that, and publishes `written`.
 //! Another syncs when someone waits or `log.sync.interval.ms` is up, and publishes `synced`. If all
-//! of a group waits for the sync, that task writes it too, in the same trip to a disk thread.
+//! of a group waits for the sync, that task writes it too, in the same trip to a disk thread. A
+//! third syncs the segments that nobody waits for, which may take long.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -21,17 +22,24 @@ pub struct Committers {
     writer: Notify,
     syncer: Notify,
     sync_now: AtomicBool,
+    /// Their journal entries are synced, and their segments are due.
+    unawaited: Mutex<Vec<Target>>,
+    unawaited_due: Notify,
     /// Everything written before this has been synced by a checkpoint.
     synced_before: Mutex<Option<Instant>>,
 }
 
+/// A log, its journal id, and how far a sync makes it durable.
+pub type Target = (Arc<Log>, u64, i64);
+
 /// What one sync covers.
 #[derive(Default)]
 struct Round {
-    /// Each log with its journal id, and how far it will be synced.
-    targets: Vec<(Arc<Log>, u64, i64)>,
+    targets: Vec<Target>,
     /// Those with batches that are not in the journal.
     with_files: Vec<Arc<Log>>,
+    /// Of these it covers only the journal entries.
+    unawaited: Vec<Target>,
     left_some: bool,
 }
 
@@ -51,6 +59,10 @@ impl Committers {
         if !self.sync_now.swap(true, SeqCst) {
             self.wake_syncer();
         }
+    }
+
+    pub fn clear(&self) {
+        let _unawaited = std::mem::take(&mut *self.unawaited.lock());
     }
 
     pub fn note_synced_before(&self, time: Instant) {
@@ -120,7 +132,7 @@ impl Volume {
         }
     }
 
-    /// Says whether it synced all that had been written.
+    /// Says whether it saw to all that had been written.
     async fn sync_round(self: &Arc<Self>, everything: bool) -> bool {
         // Let every task that is ready add its appends first.
         tokio::task::yield_now().await;
@@ -136,10 +148,27 @@ impl Volume {
                 Err(_) => self.await_retry().await,
             }
         }
-        for (log, journal_id, end) in round.targets {
-            log.publish(journal_id, end, end);
+        publish_synced(round.targets);
+        if !round.unawaited.is_empty() {
+            self.commit.unawaited.lock().append(&mut round.unawaited);
+            self.commit.unawaited_due.notify_one();
         }
         !round.left_some
+    }
+
+    pub(super) async fn sync_unawaited(self: Arc<Self>) {
+        loop {
+            self.commit.unawaited_due.notified().await;
+            let targets = std::mem::take(&mut *self.commit.unawaited.lock());
+            loop {
+                let logs: Vec<_> = targets.iter().map(|target| target.0.clone()).collect();
+                match self.run(move |volume| sync_files(volume, &logs)).await {
+                    Ok(()) => break,
+                    Err(_) => self.await_retry().await,
+                }
+            }
+            publish_synced(targets);
+        }
     }
 
     /// Blocks. Adds to `round` all that is worth syncing by now, and syncs it.
@@ -150,8 +179,7 @@ impl Volume {
             let mut state = member.log.state.lock();
             state.streaming = false;
             if state.summary.journal_id == member.journal_id {
-                state.written = state.written.max(member.end);
-                round.add(&member.log, &state);
+                round.add(&member.log, &state, member.end);
             }
         }
         self.drain(List::Unsynced, |log, state| {
@@ -159,13 +187,16 @@ impl Volume {
                 return;
             }
             // Those who wait should not wait for the segments of those who do not.
-            if state.needs_files_synced() && !everything && state.sync_wanted <= state.synced {
+            if !state.needs_files_synced() || state.sync_wanted > state.synced {
+                round.add(log, state, state.written);
+            } else if everything {
+                round.unawaited.push((log.clone(), state.summary.journal_id, state.written));
+            } else {
                 round.left_some = true;
-                return state.list(log, List::Unsynced);
+                state.list(log, List::Unsynced);
             }
-            round.add(log, state);
         });
-        if round.targets.is_empty() {
+        if round.targets.is_empty() && round.unawaited.is_empty() {
             return Ok(());
         }
         let synced = self.journal.sync(self.host.disk());
@@ -173,10 +204,16 @@ impl Volume {
     }
 }
 
+pub fn publish_synced(targets: Vec<Target>) {
+    for (log, journal_id, end) in targets {
+        log.publish(journal_id, end, end);
+    }
+}
+
 impl Round {
-    fn add(&mut self, log: &Arc<Log>, state: &State) {
+    fn add(&mut self, log: &Arc<Log>, state: &State, end: i64) {
         self.with_files.extend(state.needs_files_synced().then(|| log.clone()));
-        self.targets.push((log.clone(), state.summary.journal_id, state.written));
+        self.targets.push((log.clone(), state.summary.journal_id, end));
     }
 }
 

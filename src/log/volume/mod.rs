@@ -117,6 +117,7 @@ impl Volume {
     pub fn spawn_tasks(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn(self.clone().write_groups());
         tasks.spawn(self.clone().sync_groups());
+        tasks.spawn(self.clone().sync_unawaited());
         tasks.spawn(self.clone().write_behind());
         tasks.spawn(self.clone().take_checkpoints());
         tasks.spawn(self.clone().tidy());
@@ -260,6 +261,7 @@ impl Volume {
         let _lists = self.lists.each_ref().map(|list| std::mem::take(&mut *list.lock()));
         let _unsettled = std::mem::take(&mut *self.unsettled.lock());
         self.groups.clear();
+        self.commit.clear();
         self.open_files.close_unused_since(u64::MAX);
     }
 }
