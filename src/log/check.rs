@@ -13,16 +13,13 @@ use super::fault::{At, Fault, Result, allow};
 use super::files::{Files, PARTITION_METADATA};
 use super::open_files::OpenFile;
 use super::recovery::{offline_because, rebuild, recover};
-use super::salvage::good_runs;
+use super::salvage::{MAX_OFFSET, good_runs};
 use super::scanner::{LONG_READS, Scanner};
 use super::segment::Kind;
 use super::summary::Summary;
 use super::volume::{Catalog, DELETE_SUFFIX, FUTURE_SUFFIX, JournalFiles, List, Volume, id_in};
 use crate::config::{Config, LiveConfig};
 use crate::host::{Disk, Entry, Host, Mode};
-
-/// No log gets this far, and sums of offsets below it cannot overflow.
-const MAX_OFFSET: i64 = i64::MAX / 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Remedy {

@@ -23,10 +23,11 @@ use super::scanner::{LONG_READS, Scanner};
 use super::segment::{Kind, Segment};
 use super::summary::{Name, Summary};
 use super::volume::{
-    Catalog, DELETE_SUFFIX, FUTURE_SUFFIX, JournalFiles, List, Session, Volume, id_in,
+    Catalog, DELETE_SUFFIX, FUTURE_SUFFIX, JournalEntry, JournalFiles, List, Session, Volume, id_in,
 };
 use crate::config::{LiveConfig, TopicConfig};
 use crate::host::{Host, Mode};
+use crate::record::Batch;
 
 pub struct Recovered {
     pub volume: Arc<Volume>,
@@ -170,7 +171,8 @@ fn replay(
     let by_id: BTreeMap<u64, _> =
         logs.iter().map(|log| (log.state.lock().summary.journal_id, log)).collect();
     let (now_ms, mut has_room) = (volume.host.now_ms(), true);
-    JournalFiles::replay(volume.host.disk(), &volume.path, generation, created, |entry, batch| {
+    let mut stranded: BTreeMap<u64, Vec<u8>> = BTreeMap::new();
+    let apply = |entry: &JournalEntry<'_>, batch: &Batch<'_>| {
         let Some(log) = by_id.get(&entry.journal_id) else { return Ok(()) };
         let mut state = log.state.lock();
         if entry.offset == state.summary.end && state.summary.is_next(batch) {
@@ -178,6 +180,8 @@ fn replay(
                 state.roll();
             }
             state.store(log, batch, entry.batch, None, batch.marker(), now_ms);
+        } else if entry.offset > state.summary.end && state.summary.damage.is_some() {
+            stranded.entry(entry.journal_id).or_default().extend(batch.as_bytes());
         }
         drop(state);
         if has_room && volume.memory.unflushed() > volume.flush_threshold() {
@@ -186,7 +190,12 @@ fn replay(
                 allow(flush_all(&resident, Extent::Everything), Fault::is_disk_full)?.is_some();
         }
         Ok(())
-    })
+    };
+    let used = JournalFiles::replay(volume.host.disk(), &volume.path, generation, created, apply)?;
+    for (journal_id, batches) in stranded {
+        by_id[&journal_id].files()?.keep_for_repair(&batches)?;
+    }
+    Ok(used)
 }
 
 /// Brings a log and its directory into agreement.

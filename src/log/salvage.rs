@@ -1,10 +1,16 @@
-//! Finding the batches of a damaged segment that are still good.
+//! Finding the batches of a damaged log that are still good.
 
 use std::ops::Range;
 
-use super::fault::{Fault, Result, allow};
+use super::fault::{At, Fault, Result, allow};
+use super::files::Files;
 use super::open_files::OpenFile;
 use super::scanner::{LONG_READS, Scanner};
+use super::segment::Kind;
+use crate::record;
+
+/// No log gets this far, and sums of offsets below it cannot overflow.
+pub const MAX_OFFSET: i64 = i64::MAX / 2;
 
 struct Found {
     bytes: Range<u64>,
@@ -39,6 +45,29 @@ pub fn good_runs(
         }
     }
     Ok((runs, next))
+}
+
+impl Files<'_> {
+    /// Takes the journal's `batches` from beyond the damage, since the journal is about to be
+    /// freed. Those that the files lack become a last segment, where a repair finds them.
+    pub fn keep_for_repair(&self, batches: &[u8]) -> Result<()> {
+        let bases = self.list()?.into_iter().filter(|file| file.1 == Kind::Log).map(|file| file.0);
+        let held = match bases.max() {
+            Some(base) => good_runs(&self.open(base, Kind::Log)?, base, |_| MAX_OFFSET)?.1,
+            None => 0,
+        };
+        let lacking =
+            record::batches(batches).flatten().filter(|batch| batch.base_offset() >= held);
+        let lacking: Vec<_> = lacking.collect();
+        let Some(first) = lacking.first() else { return Ok(()) };
+        let len: usize = lacking.iter().map(|batch| batch.len()).sum();
+        self.disk().create_dir(&self.dir).at(&self.dir)?;
+        let file = self.create(first.base_offset(), Kind::Log)?;
+        file.write_at(&batches[batches.len() - len..], 0)?;
+        file.sync()?;
+        self.sync_dir()?;
+        self.volume.sync_dir()
+    }
 }
 
 /// The next batch that passes its checksum.

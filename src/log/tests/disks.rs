@@ -253,6 +253,36 @@ fn rot_since_the_last_checkpoint_is_no_torn_tail() {
 }
 
 #[test]
+fn rot_costs_none_of_the_batches_after_it_that_only_the_journal_has() {
+    let lens = [100_000, 1000, 90_000, 1000, 1000];
+    for (rotten, kept) in [(0, [1, 2, 3, 4]), (2, [0, 1, 3, 4])] {
+        for starts_first in [false, true] {
+            let mut machine = Machine::new(1, &[]);
+            machine.run(async |node| {
+                node.settle().await;
+                for len in lens {
+                    append(&node.log(&[]), &sized(len));
+                    commit(&node.log(&[])).await;
+                }
+            });
+            let sizes = lens.map(|len| sized(len).len());
+            let in_segment = machine.disk.read(Path::new(FIRST_SEGMENT)).unwrap().len();
+            assert!(in_segment < sizes.iter().sum(), "the last batch is only in the journal");
+            machine.flip_byte(FIRST_SEGMENT, sizes[..rotten].iter().sum::<usize>() as u64 + 500);
+            if starts_first {
+                machine.run(async |node| assert!(node.log(&[]).is_damaged()));
+                machine.disk.power_loss();
+            }
+            machine.check("/a", true);
+            machine.run(async |node| {
+                assert_eq!(offsets_in(&node.log(&[])), kept);
+                assert_eq!(append(&node.log(&[]), &sized(10)), 5);
+            });
+        }
+    }
+}
+
+#[test]
 fn a_torn_tail_is_cut_and_kept() {
     let (mut machine, len) = killed_after(100_000);
     let file = machine.disk.open(Path::new(FIRST_SEGMENT), Mode::Existing).unwrap();
