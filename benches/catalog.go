@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -91,7 +92,7 @@ func producing(name, about string, p produce, acks int16, perCPUTarget, rateTarg
 }
 
 func latency(name, about string, t tail, p99Target float64) *workload {
-	return &workload{name: name, unit: "records", run: steady(t.start),
+	return &workload{name: name, unit: "records", run: spanning(t.start),
 		about:   fmt.Sprintf("%s at %d records/s, %s", about, t.rate, acksText(t.acks)),
 		targets: []target{times(p99, p99Target), shown(p50), shown(perCPU)}}
 }
@@ -231,8 +232,12 @@ func consumers() []*workload {
 	}
 	compacting := throughput("compaction", "Compacting 2 M records of 50,000 keys", "records", warmTrials(compaction), 0, 0)
 	compacting.settings = eagerCleaner
+	loose := produce{producers: 1, partitions: 100, keyed: true, acks: acksLeader,
+		batch: batchShape{records: 40, valueBytes: 1000}, pause: 250 * time.Millisecond}
 	return []*workload{
 		latency("tailing-groups", "10 groups tailing one topic", tail{rate: 5000, acks: acksAll, groups: 10}, 0),
+		latency("latency-mixed", "Beside 16 MB/s of 40 KB batches at acks=1 to 100 partitions",
+			tail{rate: 5000, acks: acksAll, beside: &loose}, 0),
 		throughput("read-committed", "Reading a cached backlog of transactions, read_committed", "bytes",
 			steady(backlog{transactional: true}.start), 0, 0),
 		rebalancing("classic", rebalance{}),
@@ -270,13 +275,17 @@ func latencyCurve() (workloads []*workload) {
 }
 
 func scaling() []*workload {
-	// Inflating gzip costs the broker much and the load nothing, so this one
-	// can scale even where the load shares the broker's two cores.
-	gzip := producing("2-cores-gzip", "Two cores: gzip batches", compressed(kgo.GzipCompression()), acksAll, 0, 0)
-	gzip.scales, gzip.targets = "codec-gzip", append(gzip.targets, bounded(speedUp, 1.8))
+	// Inflating gzip costs the broker much, and the load and the disk little, so
+	// this one can scale even where the load shares the broker's two cores.
+	p := compressed(kgo.GzipCompression())
+	p.producers, p.batch.records = 32, 256
+	alone := producing("1-core-gzip", "One core: gzip batches of 256 records", p, acksLeader, 0, 0)
+	alone.setup = oneNode
+	gzip := producing("2-cores-gzip", "Two cores: gzip batches of 256 records", p, acksLeader, 0, 0)
+	gzip.scales, gzip.targets = alone.name, append(gzip.targets, bounded(speedUp, 1.8))
 	small := producing("2-cores-keyed", "Two cores: "+aboutKeyed, keyed, acksLeader, 0, 0)
 	small.scales, small.targets = "keyed", append(small.targets, shown(speedUp))
-	return []*workload{gzip, small}
+	return []*workload{alone, gzip, small}
 }
 
 // bounds takes away one cost at a time from the workloads that miss their targets.
@@ -294,7 +303,7 @@ func bounds() []*workload {
 		throughput("java-consumer-cached", "kafka-consumer-perf-test on a backlog that was read before", "records",
 			warmTrials(cachedConsumer.run), 0, 0),
 	}
-	waitForSyncs := []string{"commits", "transactions", "java-producer", "java-e2e-all", "3-commits"}
+	waitForSyncs := []string{"batched-all", "commits", "transactions", "java-producer", "java-e2e-all", "3-commits"}
 	for _, w := range slices.Concat(group("", oneNode, append(oneNodeTable(), realClients()...)), group("", threeNodes, threeNodeTable())) {
 		if slices.Contains(waitForSyncs, w.name) {
 			bound := throughput(w.name+"-unsynced", w.about+", with log.sync.enable=false", w.unit, w.run, 0, 0)

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -144,23 +145,23 @@ func idle(c *cluster) float64 {
 	return share(options.window)
 }
 
+// holdsOneBatch reads every partition's batch back.
 func holdsOneBatch(c *cluster, t *topic) error {
-	request := kmsg.NewPtrListOffsetsRequest()
-	request.Version, request.Topics = 7, []kmsg.ListOffsetsRequestTopic{{Topic: t.name}}
-	for _, partition := range indexes(topicPartitions) {
-		latest := kmsg.ListOffsetsRequestTopicPartition{Partition: partition, CurrentLeaderEpoch: -1, Timestamp: -1}
-		request.Topics[0].Partitions = append(request.Topics[0].Partitions, latest)
-	}
-	reply, err := callOnce[*kmsg.ListOffsetsResponse](c.nodes[0].address, request)
+	request := backlog{}.request(t, 0, indexes(topicPartitions)...)
+	reply, err := callOnce[*kmsg.FetchResponse](c.nodes[0].address, request)
 	if err != nil {
 		return err
 	}
 	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != topicPartitions {
-		return errors.New("a ListOffsets reply lacks partitions")
+		return errors.New("a fetch reply lacks partitions")
 	}
 	for _, partition := range reply.Topics[0].Partitions {
-		if partition.ErrorCode != 0 || partition.Offset != int64(keyedBatch.records) {
-			return fmt.Errorf("%s-%d ends at %d, with error %d", t.name, partition.Partition, partition.Offset, partition.ErrorCode)
+		batch := partition.RecordBatches
+		if partition.ErrorCode != 0 || partition.HighWatermark != int64(keyedBatch.records) {
+			return fmt.Errorf("%s-%d ends at %d, with error %d", t.name, partition.Partition, partition.HighWatermark, partition.ErrorCode)
+		}
+		if len(batch) < batchHeaderBytes || binary.BigEndian.Uint32(batch[crcAt:]) != checksum(batch) {
+			return fmt.Errorf("%s-%d gives a bad batch", t.name, partition.Partition)
 		}
 	}
 	return nil

@@ -60,6 +60,14 @@ func steady(start starter) runner {
 	return func(c *cluster) ([]sample, error) { return measure(c, start, options.window, options.repeats) }
 }
 
+// spanning measures one window that holds a checkpoint of Klamm's, which comes
+// every 10 s. A median of short windows would leave out what that costs.
+func spanning(start starter) runner {
+	return func(c *cluster) ([]sample, error) {
+		return measure(c, start, max(11*time.Second, options.window*time.Duration(options.repeats)), 1)
+	}
+}
+
 func measure(c *cluster, start starter, window time.Duration, repeats int) ([]sample, error) {
 	l := newLoad(c)
 	if err := errors.Join(c.resetPeakMemory(), start(l)); err != nil {

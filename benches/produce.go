@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,6 +23,8 @@ type produce struct {
 	batch batchShape
 	acks  int16
 	tls   bool
+	// pause, if set, has each producer send one request at a time, and wait so long after each.
+	pause time.Duration
 }
 
 func (p produce) start(l *load) error {
@@ -79,7 +82,7 @@ func (p produce) send(l *load, t *topic, requests int) error {
 		}
 	}
 	for _, lane := range lanes {
-		l.spawn(func() error { return lane.run(l, requests) })
+		l.spawn(func() error { return lane.run(l, requests, p.pause) })
 	}
 	l.check(func() error { return l.cluster.endsAt(t, l.done.Load()) })
 	return nil
@@ -140,10 +143,15 @@ func newLane(conn *connection, request *kmsg.ProduceRequest, b *batch) *lane {
 	return n
 }
 
-func (n *lane) run(l *load, requests int) error {
+func (n *lane) run(l *load, requests int, pause time.Duration) error {
 	for {
+		ahead := inFlight
+		if pause > 0 {
+			ahead = 1
+			l.wait(pause)
+		}
 		if l.running() {
-			if err := n.sendUpTo(min(n.answered+inFlight, requests)); err != nil {
+			if err := n.sendUpTo(min(n.answered+ahead, requests)); err != nil {
 				return err
 			}
 		}

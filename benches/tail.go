@@ -22,9 +22,16 @@ type tail struct {
 	groups int
 	// valueBytes is 100 unless set.
 	valueBytes int
+	// beside is other traffic, which is not counted.
+	beside *produce
 }
 
 func (w tail) start(l *load) error {
+	if w.beside != nil {
+		if err := w.beside.start(l.beside()); err != nil {
+			return err
+		}
+	}
 	t, err := l.cluster.createTopic(tailPartitions, nil, nil)
 	if err != nil {
 		return err
