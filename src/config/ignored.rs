@@ -6,15 +6,6 @@ use super::{Config, ConfigError, Scope, SecurityProtocol, listener_prefix, table
 
 const MECHANISMS: [&str; 4] = ["plain.", "scram-sha-256.", "scram-sha-512.", "oauthbearer."];
 
-/// Ignoring one of these would let in someone whom the operator means to keep out.
-const GUARDS: [&str; 5] = [
-    "ssl.client.auth",
-    "sasl.enabled.mechanisms",
-    "authorizer.class.name",
-    "allow.everyone.if.no.acl.found",
-    "http.enable",
-];
-
 /// Why a known setting does nothing under its `listener.name.` prefix.
 #[derive(Clone, Copy, PartialEq, thiserror::Error, Debug)]
 enum Misplaced {
@@ -50,15 +41,38 @@ impl Config {
 
     pub(super) fn check_guards_apply(&self) -> Result<(), ConfigError> {
         for key in self.layers.keys() {
-            let guard = Scope::Broker.find(key).filter(|row| GUARDS.contains(&&*row.key));
             // Nodes may share a file that configures each other's listeners.
-            if let Some(reason) = guard.and_then(|row| self.misplaced(key, &row.key))
+            if let (Some(row), Some(text)) = (Scope::Broker.find(key), self.layers.get(key))
+                && let Some(reason) = self.misplaced(key, &row.key)
                 && reason != Misplaced::OtherNodes
+                && self.is_laxer_than(&row.key, text.trim())
             {
                 return Err(ConfigError::new(format!("{key:?} would have no effect: {reason}")));
             }
         }
         Ok(())
+    }
+
+    /// Whether ignoring `setting=text` could let in someone whom it means to keep out.
+    fn is_laxer_than(&self, setting: &str, text: &str) -> bool {
+        let is = |value: &str| text.eq_ignore_ascii_case(value);
+        match setting {
+            "ssl.client.auth" => is("required"),
+            "authorizer.class.name" => {
+                !is("") && self.authorizer_class_name.as_ref().is_none_or(String::is_empty)
+            }
+            "allow.everyone.if.no.acl.found" => is("false") && self.allow_everyone_if_no_acl_found,
+            "http.enable" => is("false") && self.http_enable,
+            "sasl.enabled.mechanisms" => {
+                let is_listed =
+                    |name: &String| text.split(',').any(|n| n.trim().eq_ignore_ascii_case(name));
+                let mut sasl = self.listeners.iter().filter(|own| own.protocol.uses_sasl());
+                // A listener with a list of its own is not the one that was meant.
+                sasl.any(|own| !self.gives_for_listener(&own.name, setting))
+                    && !self.sasl_enabled_mechanisms.iter().all(is_listed)
+            }
+            _ => false,
+        }
     }
 
     /// `setting` is what `key` ends in.
@@ -75,10 +89,12 @@ impl Config {
             };
             return (!applies).then_some(Misplaced::NotPerListener);
         }
-        let mapped = self.listener_security_protocol_map.iter().filter_map(|e| e.split(':').next());
-        let mut others =
-            mapped.map(str::trim).chain(SecurityProtocol::ALL.map(SecurityProtocol::name));
-        Some(match others.any(is_named) {
+        // As in Kafka, the map's default is the protocols' own names.
+        let is_known = match &self.listener_security_protocol_map[..] {
+            [] => SecurityProtocol::ALL.map(SecurityProtocol::name).into_iter().any(is_named),
+            map => map.iter().filter_map(|e| e.split(':').next()).map(str::trim).any(is_named),
+        };
+        Some(match is_known {
             _ if !is_per_listener(setting) => Misplaced::NotPerListener,
             true => Misplaced::OtherNodes,
             false => Misplaced::NoListener,

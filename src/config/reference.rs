@@ -26,7 +26,9 @@ A key that is not on this page is named in a warning and has no effect. A bad va
 
 `listener.name.NAME.`, with the name in lower case, limits `ssl.*`, `max.connections` and the settings
 of logins to one listener. Under a prefix where it can have no effect, a key is named in a warning,
-or stops the start if it is meant to keep someone out, as `ssl.client.auth` is.
+or stops the start if ignoring it could let someone in, as with `ssl.client.auth=required`. A key for
+another node's listener only warns. That is a name in `listener.security.protocol.map`, or a
+protocol's name if there is no map.
 ";
 
 fn page() -> String {

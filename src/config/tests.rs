@@ -142,6 +142,10 @@ fn a_prefixed_key_that_cannot_apply_is_named_or_refused() {
         ("controller.ssl.client.auth=required", None),
         ("ssl.ssl.client.auth=required", Some("does not have that listener")),
         ("typo.ssl.key.password=x", Some("no listener has that name")),
+        ("PLAINTEXT.ssl.client.auth=none", Some("no listener has that name")),
+        ("old.sasl.enabled.mechanisms=PLAIN", Some("no listener has that name")),
+        ("plaintext.http.enable=true", Some("cannot be set for one listener")),
+        ("plaintext.allow.everyone.if.no.acl.found=false", Some("cannot be set for one listener")),
         ("plaintext.max.connections.per.ip=1", Some("cannot be set for one listener")),
     ] {
         let warnings = config(&format!("listener.name.{line}")).warnings();
@@ -157,6 +161,29 @@ fn a_prefixed_key_that_cannot_apply_is_named_or_refused() {
         "ssl.authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     ] {
         assert_refused(&format!("listener.name.{line}"), "would have no effect");
+    }
+}
+
+#[test]
+fn a_misplaced_key_stops_the_start_only_if_the_node_would_be_more_open_without_it() {
+    let node = "listeners=OUT://:1\nlistener.security.protocol.map=OUT:SASL_SSL,IN:SSL\n\
+        sasl.enabled.mechanisms=PLAIN,OAUTHBEARER\nallow.everyone.if.no.acl.found=true";
+    for (line, starts) in [
+        ("in.ssl.client.auth=required", true),
+        ("ssl.ssl.client.auth=required", false),
+        ("old.sasl.enabled.mechanisms=OAUTHBEARER, plain", true),
+        (
+            "old.sasl.enabled.mechanisms=PLAIN\nlistener.name.out.sasl.enabled.mechanisms=PLAIN",
+            true,
+        ),
+        ("old.sasl.enabled.mechanisms=PLAIN", false),
+        ("out.allow.everyone.if.no.acl.found=false", false),
+    ] {
+        let text = format!("{node}\nlistener.name.{line}");
+        match starts {
+            true => assert_eq!(config(&text).warnings().len(), 1, "{line}"),
+            false => assert_refused(&text, "would have no effect"),
+        }
     }
 }
 
