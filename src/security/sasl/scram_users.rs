@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::jaas::LoginModule;
 use super::{ScramCredential, ScramMechanism, nonce};
 use crate::config::Config;
 use crate::host::Host;
@@ -19,12 +18,12 @@ pub struct ScramUsers {
 }
 
 impl ScramUsers {
-    /// `nodes` is the JAAS line, if nodes log in here by this mechanism.
-    pub fn new(
+    /// `nodes` are the names and passwords by which nodes log in here.
+    pub fn new<'a>(
         host: &Host,
         config: &Config,
         mechanism: ScramMechanism,
-        nodes: Option<&LoginModule>,
+        nodes: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self> {
         let hash = |(user, password): (&str, &str)| {
             let (salt, iterations) = (nonce(host), *ScramCredential::ITERATIONS.start());
@@ -32,7 +31,6 @@ impl ScramUsers {
             let credential = ScramCredential::new(mechanism, &salted, salt.as_bytes(), iterations);
             (user.to_owned(), Arc::new(credential))
         };
-        let nodes = nodes.into_iter().flat_map(|line| line.users().chain(line.own_login()));
         Ok(Self {
             mechanism,
             bootstrap: bootstrap_users(config)?.into_iter().map(hash).collect(),

@@ -136,7 +136,11 @@ impl Users {
                 })
             }
             Mechanism::Scram(scram) => {
-                let nodes = module.as_ref().filter(|_| for_nodes);
+                let line = module.as_ref().filter(|_| for_nodes);
+                // Kafka ignores `user_` options here, so stale ones must not let clients in.
+                let peers = line.filter(|_| listener == config.controller_listener_name());
+                let peers = peers.into_iter().flat_map(LoginModule::users);
+                let nodes = peers.chain(line.and_then(LoginModule::own_login));
                 ScramUsers::new(&security.host, config, scram, nodes).map(Self::Scram)
             }
             Mechanism::OAuthBearer => {

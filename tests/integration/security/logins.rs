@@ -146,7 +146,7 @@ fn a_session_ends_unless_the_same_user_logs_in_again() {
 #[test]
 fn nodes_log_in_by_scram_before_any_user_is_stored_and_renew_their_sessions() {
     let jaas = r#"org.apache.kafka.common.security.scram.ScramLoginModule required
-        username="node" password="node-secret";"#;
+        username="node" password="node-secret" user_stale="stale-secret";"#;
     let cluster = with_protocols("SASL_PLAINTEXT", "SASL_PLAINTEXT")
         .nodes(3)
         .set("sasl.enabled.mechanisms", "SCRAM-SHA-512,SCRAM-SHA-256")
@@ -160,6 +160,7 @@ fn nodes_log_in_by_scram_before_any_user_is_stored_and_renew_their_sessions() {
         scram(cluster.address(1), SHA_256, "node", "node-secret").is_none(),
         "not the nodes' one"
     );
+    assert!(scram(cluster.address(1), SHA_512, "stale", "stale-secret").is_none());
 
     let mut clock = connect(cluster.address(1));
     let before = clock.topic("t").partitions.remove(0);
