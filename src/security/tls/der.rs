@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
+pub const BOOLEAN: u8 = 0x01;
 pub const INTEGER: u8 = 0x02;
 pub const BIT_STRING: u8 = 0x03;
 pub const OCTET_STRING: u8 = 0x04;
@@ -10,6 +11,8 @@ pub const SEQUENCE: u8 = 0x30;
 pub const SET: u8 = 0x31;
 /// `[0]`, constructed.
 pub const EXPLICIT_0: u8 = 0xa0;
+/// `[3]`, constructed.
+pub const EXPLICIT_3: u8 = 0xa3;
 /// `[0]`, primitive.
 pub const IMPLICIT_0: u8 = 0x80;
 
@@ -61,6 +64,11 @@ impl<'a> Der<'a> {
 
     pub fn sequence(&mut self) -> Result<Der<'a>> {
         self.enter(SEQUENCE)
+    }
+
+    /// One that is left out when false.
+    pub fn flag(&mut self) -> Result<bool> {
+        Ok(self.next_is(BOOLEAN) && self.take(BOOLEAN)?.iter().any(|&byte| byte != 0))
     }
 
     pub fn integer(&mut self) -> Result<u32> {

@@ -13,6 +13,8 @@ pub struct Certificate<'a> {
     pub validity: &'a [u8],
     pub subject: &'a [u8],
     pub public_key: &'a [u8],
+    /// The optional fields after the key.
+    rest: Der<'a>,
 }
 
 impl<'a> Certificate<'a> {
@@ -28,7 +30,42 @@ impl<'a> Certificate<'a> {
         let subject = fields.take(der::SEQUENCE)?;
         let public_key = fields.element()?.encoded;
         let is_version_1 = !has_version && fields.is_empty();
-        Ok(Self { is_version_1, issuer, validity, subject, public_key })
+        Ok(Self { is_version_1, issuer, validity, subject, public_key, rest: fields })
+    }
+
+    /// Whether it may sign other certificates, by Java's rule. Version 1 has no way to say.
+    pub fn is_authority(&self) -> Result<bool> {
+        const BASIC_CONSTRAINTS: &str = "2.5.29.19";
+        const KEY_USAGE: &str = "2.5.29.15";
+        const KEY_CERT_SIGN: u8 = 0x04;
+        let Some(mut constraints) = self.extension(BASIC_CONSTRAINTS)? else {
+            return Ok(self.is_version_1);
+        };
+        let may_sign = match self.extension(KEY_USAGE)? {
+            // The first byte counts the unused bits.
+            Some(mut usage) => {
+                usage.take(der::BIT_STRING)?.get(1).is_some_and(|bits| bits & KEY_CERT_SIGN != 0)
+            }
+            None => true,
+        };
+        Ok(may_sign && constraints.sequence()?.flag()?)
+    }
+
+    fn extension(&self, oid: &str) -> Result<Option<Der<'a>>> {
+        let mut rest = self.rest;
+        while !rest.is_empty() && !rest.next_is(der::EXPLICIT_3) {
+            let _unique_id = rest.element()?;
+        }
+        let mut all =
+            if rest.is_empty() { rest } else { rest.enter(der::EXPLICIT_3)?.sequence()? };
+        while !all.is_empty() {
+            let mut extension = all.sequence()?;
+            if extension.oid()? == oid {
+                let _critical = extension.flag()?;
+                return extension.enter(der::OCTET_STRING).map(Some);
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -5,6 +5,9 @@
 //! - A certificate without alternative names is valid for the host in its common name.
 //! - An empty `ssl.endpoint.identification.algorithm` skips the host name.
 //! - A certificate may be of X.509 version 1.
+//!
+//! Also as in Java, only an authority's certificate vouches for others. rustls would take any
+//! that is in the trust store.
 
 use std::sync::Arc;
 
@@ -26,6 +29,9 @@ use super::version_1::Version1;
 #[derive(Debug)]
 pub struct Trust {
     certificates: Vec<CertificateDer<'static>>,
+    /// Of all the certificates. Clients offer one that these issued, which may be self-signed.
+    subjects: Vec<DistinguishedName>,
+    /// The authorities among them, if any.
     roots: Arc<RootCertStore>,
     provider: Arc<CryptoProvider>,
 }
@@ -35,16 +41,18 @@ impl Trust {
         certificates: Vec<CertificateDer<'static>>,
         provider: Arc<CryptoProvider>,
     ) -> anyhow::Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
-        ensure!(!roots.is_empty(), "it holds no usable certificate");
-        Ok(Self { certificates, roots: Arc::new(roots), provider })
+        let (mut all, mut roots) = (RootCertStore::empty(), RootCertStore::empty());
+        all.add_parsable_certificates(certificates.iter().cloned());
+        ensure!(!all.is_empty(), "it holds no usable certificate");
+        roots.add_parsable_certificates(authorities(&certificates));
+        Ok(Self { certificates, subjects: all.subjects(), roots: Arc::new(roots), provider })
     }
 
     pub fn for_clients(self, required: bool) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
         let chains =
             WebPkiClientVerifier::builder_with_provider(self.roots.clone(), self.provider.clone());
-        Ok(Arc::new(ClientVerifier { trust: self, chains: chains.build()?, required }))
+        let chains = (!self.roots.is_empty()).then(|| chains.build()).transpose()?;
+        Ok(Arc::new(ClientVerifier { trust: self, chains, required }))
     }
 
     pub fn for_servers(self, check_name: bool) -> Arc<dyn ServerCertVerifier> {
@@ -98,7 +106,7 @@ macro_rules! verify_signatures {
 #[derive(Debug)]
 struct ClientVerifier {
     trust: Trust,
-    chains: Arc<dyn ClientCertVerifier>,
+    chains: Option<Arc<dyn ClientCertVerifier>>,
     required: bool,
 }
 
@@ -113,7 +121,8 @@ impl ClientCertVerifier for ClientVerifier {
             return Ok(ClientCertVerified::assertion());
         }
         let Some(old) = Version1::parse(certificate) else {
-            return self.chains.verify_client_cert(certificate, issuers, now);
+            let chains = self.chains.as_ref().ok_or(CertificateError::UnknownIssuer)?;
+            return chains.verify_client_cert(certificate, &authorities(issuers), now);
         };
         old.verify(&self.trust.roots, self.trust.algorithms(), now)?;
         Ok(ClientCertVerified::assertion())
@@ -124,7 +133,7 @@ impl ClientCertVerifier for ClientVerifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.chains.root_hint_subjects()
+        &self.trust.subjects
     }
 
     verify_signatures!();
@@ -157,7 +166,8 @@ impl ServerCertVerifier for ServerVerifier {
         let parsed = ParsedCertificate::try_from(certificate)?;
         if !self.trust.lists(certificate) {
             let (roots, algorithms) = (&self.trust.roots, self.trust.algorithms().all);
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, issuers, now, algorithms)?;
+            let issuers = authorities(issuers);
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, &issuers, now, algorithms)?;
         }
         match verify_server_name(&parsed, name) {
             Err(_) if !self.check_name => {}
@@ -173,10 +183,62 @@ impl ServerCertVerifier for ServerVerifier {
     verify_signatures!();
 }
 
+fn authorities<'a>(certificates: &[CertificateDer<'a>]) -> Vec<CertificateDer<'a>> {
+    let is_authority = |certificate: &&CertificateDer<'_>| {
+        Certificate::parse(certificate).and_then(|parsed| parsed.is_authority()).unwrap_or(false)
+    };
+    certificates.iter().filter(is_authority).cloned().collect()
+}
+
 fn has_common_name(certificate: &[u8], name: &ServerName<'_>) -> bool {
     let ServerName::DnsName(name) = name else { return false };
     let parts = Certificate::parse(certificate).and_then(|parsed| name_parts(parsed.subject));
     let parts = parts.unwrap_or_default();
     let common = parts.iter().find_map(|part| part.strip_prefix("CN="));
     common.is_some_and(|common| common.eq_ignore_ascii_case(name.as_ref()))
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::KeyUsagePurpose::{DigitalSignature, KeyCertSign};
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
+
+    use super::super::version_1::tests::version_1;
+    use super::*;
+
+    /// Whether `certificate` passes, which must be the same for a client's and a server's.
+    fn passes(listed: &CertificateDer<'static>, certificate: &CertificateDer<'_>) -> bool {
+        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+        let trust = || Trust::new(vec![listed.clone()], provider.clone()).unwrap();
+        let (clients, servers) = (trust().for_clients(true).unwrap(), trust().for_servers(false));
+        assert_eq!(clients.root_hint_subjects().len(), 1);
+        let (name, now) = ("node".try_into().unwrap(), UnixTime::now());
+        let passed = clients.verify_client_cert(certificate, &[], now).is_ok();
+        assert_eq!(servers.verify_server_cert(certificate, &[], &name, &[], now).is_ok(), passed);
+        passed
+    }
+
+    #[test]
+    fn a_listed_certificate_vouches_for_others_only_if_it_is_an_authoritys() {
+        let authority = || IsCa::Ca(BasicConstraints::Unconstrained);
+        for (is_ca, usages, vouches) in [
+            (authority(), vec![], true),
+            (authority(), vec![DigitalSignature, KeyCertSign], true),
+            (authority(), vec![DigitalSignature], false),
+            (IsCa::ExplicitNoCa, vec![KeyCertSign], false),
+            (IsCa::NoCa, vec![], false),
+        ] {
+            let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+            params.not_before = rcgen::date_time_ymd(2020, 1, 1);
+            let (other_key, other) = (KeyPair::generate().unwrap(), params.clone());
+            (params.is_ca, params.key_usages) = (is_ca, usages);
+            let listed = params.self_signed(&key).unwrap();
+            let signed = other.signed_by(&other_key, &Issuer::new(params, &key)).unwrap();
+            let (listed, signed) = (listed.der(), signed.der());
+            assert!(passes(listed, listed));
+            assert_eq!(passes(listed, signed), vouches);
+            assert_eq!(passes(listed, &version_1(signed, &key).into()), vouches);
+            assert!(passes(&version_1(listed, &key).into(), signed));
+        }
+    }
 }

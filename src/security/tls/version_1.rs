@@ -49,7 +49,7 @@ impl<'a> Version1<'a> {
             });
         if !is_signed {
             return Err(Error::General(
-                "the peer's certificate is X.509 version 1, and no certificate in the trust store \
+                "the peer's certificate is X.509 version 1, and no authority in the trust store \
                  itself has signed it. Add its issuer there, or issue it again as version 3"
                     .into(),
             ));
@@ -124,7 +124,7 @@ fn date(elements: &mut Der<'_>) -> Result<Duration> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use rcgen::{CertificateParams, KeyPair, SigningKey, date_time_ymd};
 
     use super::*;
@@ -139,7 +139,7 @@ mod tests {
     }
 
     /// The fields of `model` from its serial number to its key, signed by `signer`.
-    fn version_1(model: &[u8], signer: &KeyPair) -> Vec<u8> {
+    pub fn version_1(model: &[u8], signer: &KeyPair) -> Vec<u8> {
         let mut fields = Der(model).sequence().unwrap().sequence().unwrap();
         let fields = [(); 7].map(|()| fields.element().unwrap().encoded);
         let signed = wrap(der::SEQUENCE, &fields[1..].concat());
