@@ -23,6 +23,9 @@ pub const DECOMPRESSION_BYTES: usize = 128 << 20;
 pub const UNCHARGED_BYTES: usize = 64 << 10;
 /// How long a client may hold memory that others wait for.
 pub const HOLD_LIMIT: Duration = Duration::from_secs(5);
+/// The same while it is the node that keeps the client waiting. Longer, so that those ahead give
+/// way first, but not endless, since requests that wait hold memory too.
+pub const WAIT_LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
@@ -165,6 +168,11 @@ impl Budget {
 /// Why a connection is closed when there is no room for `what`.
 pub fn none_left(what: &str) -> io::Error {
     io::Error::other(format!("there is no memory left for its {what} (queued.max.request.bytes)"))
+}
+
+/// Why a connection is closed when `what` has to give way.
+pub fn recalled(what: &str) -> io::Error {
+    io::Error::other(format!("its {what} holds memory that other clients wait for"))
 }
 
 impl Charge {

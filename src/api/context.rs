@@ -48,6 +48,8 @@ pub struct Context {
     pub version: i16,
     pub client_id: StrBytes,
     pub(super) correlation_id: i32,
+    /// With the header. Any slice of the request keeps all of them.
+    pub(super) frame_bytes: usize,
     /// The longest pause that any quota has asked for.
     pub(super) throttle_time_ms: AtomicI32,
 }

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::Decodable;
 use tokio::time::timeout;
 
 use super::Context;
-use crate::memory::{self, Charge, HOLD_LIMIT, UNCHARGED_BYTES, Use};
+use crate::memory::{self, Charge, UNCHARGED_BYTES, Use, WAIT_LIMIT};
 use crate::wire;
 
 const FIELD_BYTES: usize = 96;
@@ -19,13 +19,13 @@ pub(super) type Decoded<T> = (T, Option<Charge>);
 
 impl Context {
     pub(super) async fn decode<T: Decodable>(&self, mut body: Bytes) -> io::Result<Decoded<T>> {
-        if body.len() <= UNCHARGED_FIELDS {
+        if self.frame_bytes <= UNCHARGED_FIELDS {
             return Ok((wire::decode(&mut body, self.version)?, None));
         }
         let budget = &self.node.budget;
         let bytes = {
             let (request, fields) = wire::decode_counting(&mut body.clone(), self.version)?;
-            if fields <= UNCHARGED_FIELDS && body.len() <= UNCHARGED_BYTES {
+            if fields <= UNCHARGED_FIELDS && self.frame_bytes <= UNCHARGED_BYTES {
                 return Ok((request, None));
             }
             let bytes = budget.finishing_bytes().min(fields * FIELD_BYTES);
@@ -34,13 +34,9 @@ impl Context {
             }
             bytes
         };
-        // Only the frame is held meanwhile, and for longer than those ahead may hold theirs.
-        let waiting = Box::pin(timeout(3 * HOLD_LIMIT, budget.charge(bytes, Use::Finishing)));
+        // Only the frame is held meanwhile.
+        let waiting = Box::pin(timeout(WAIT_LIMIT, budget.charge(bytes, Use::Finishing)));
         let charge = waiting.await.map_err(|_| memory::none_left("request"))?;
         Ok((wire::decode(&mut body, self.version)?, Some(charge)))
     }
-}
-
-pub(super) fn recalled() -> io::Error {
-    io::Error::other("its parked request holds memory that other clients wait for")
 }

@@ -139,6 +139,7 @@ impl Route {
             version,
             client_id: Default::default(),
             correlation_id,
+            frame_bytes: frame.len(),
             throttle_time_ms: 0.into(),
         };
         match self.target {

@@ -18,8 +18,10 @@ use crate::security::{Operation, QuotaKind, Resource};
 
 const FULL_WITHOUT_SESSION: i32 = -1;
 const FULL_WITH_NEW_SESSION: i32 = 0;
+/// The longest string that Kafka reads, and so the longest rack of a broker.
+const MAX_RACK_BYTES: usize = i16::MAX as usize;
 
-pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
+pub async fn handle(cx: &Context, request: FetchRequest) -> FetchReply {
     let replica_id =
         if cx.version >= 15 { request.replica_state.replica_id } else { request.replica_id };
     let reader =
@@ -46,9 +48,11 @@ pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
         }
     };
     update(cx, &mut session, &request, is_full);
-    // The session has it all now. A parked fetch must hold neither these lists nor its frame.
-    (request.topics, request.forgotten_topics_data) = (Vec::new(), Vec::new());
-    request.rack_id = request.rack_id.to_string().into();
+    // A parked fetch must hold neither the request's lists nor any slice of its frame.
+    let FetchRequest { session_id, max_wait_ms, min_bytes, max_bytes, .. } = request;
+    let rack =
+        if request.rack_id.len() <= MAX_RACK_BYTES { &*request.rack_id } else { "" }.to_owned();
+    drop(request);
 
     let allowance = if kind.follower {
         cx.exempt_as_node();
@@ -58,25 +62,21 @@ pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
     };
     if allowance == 0 {
         // Clients that are throttled on a full fetch start over, and would leak its session.
-        let id = if is_full {
-            0
-        } else {
-            sessions.keep(request.session_id, epoch, kind, session, budget)
-        };
+        let id = if is_full { 0 } else { sessions.keep(session_id, epoch, kind, session, budget) };
         return FetchReply::new(reader, id, Vec::new());
     }
-    let max_bytes = request.max_bytes.clamp(0, cx.node.config.get().fetch_max_bytes).min(allowance);
+    let max_bytes = max_bytes.clamp(0, cx.node.config.get().fetch_max_bytes).min(allowance);
     let params = FetchParams {
         reader,
         max_wait: Duration::from_millis(if session.is_empty() {
             0
         } else {
-            request.max_wait_ms.max(0) as u64
+            max_wait_ms.max(0) as u64
         }),
-        min_bytes: request.min_bytes.clamp(0, max_bytes.max(1)) as usize,
+        min_bytes: min_bytes.clamp(0, max_bytes.max(1)) as usize,
         max_bytes: max_bytes as usize,
         memory: budget,
-        rack: (cx.version >= 11).then_some(&request.rack_id),
+        rack: (cx.version >= 11).then_some(&rack),
     };
     let resolve = |topic: &TopicKey, index| {
         cluster_rights.map_err(|_| ErrorCode::TopicAuthorizationFailed)?;
@@ -92,7 +92,7 @@ pub async fn handle(cx: &Context, mut request: FetchRequest) -> FetchReply {
 
     let session_id = match epoch {
         FULL_WITHOUT_SESSION => 0,
-        _ => sessions.keep(request.session_id, epoch, kind, session, budget),
+        _ => sessions.keep(session_id, epoch, kind, session, budget),
     };
     FetchReply::new(reader, session_id, partitions)
 }

@@ -11,7 +11,7 @@ use kafka_protocol::protocol::{HeaderVersion, Message, VersionRange};
 use super::dispatch::Respond;
 use super::*;
 use crate::config::Listener;
-use crate::memory::Budget;
+use crate::memory::{Budget, recalled};
 use crate::wire;
 
 pub struct Api {
@@ -62,7 +62,7 @@ macro_rules! apis {
             let response = tokio::select! {
                 biased;
                 response = cx.timed(handler) => response,
-                () = Budget::recalls(charge.as_ref()) => return Err(decoding::recalled()),
+                () = Budget::recalls(charge.as_ref()) => return Err(recalled("parked request")),
             };
             throttled!($key, response, cx).into_reply(&cx)
         }))

@@ -20,7 +20,7 @@ use super::{Server, Traffic, before_login};
 use crate::api::{Pending, Route, Session, answer_bare_token};
 use crate::config::Config;
 use crate::host::{Chunk, Socket};
-use crate::memory::{HOLD_LIMIT, UNCHARGED_BYTES, Use, none_left};
+use crate::memory::{HOLD_LIMIT, UNCHARGED_BYTES, Use, none_left, recalled};
 use crate::wire::REQUEST_PREFIX_BYTES;
 
 const MAX_IN_FLIGHT: usize = 256;
@@ -146,8 +146,13 @@ impl Connection<'_> {
             if let Some(until) = paused_until.filter(|&until| until < timer.deadline()) {
                 timer.as_mut().reset(until);
             }
-            if self.input.is_reading_large_frame() {
-                let check_at = Instant::now() + HOLD_LIMIT;
+            if self.input.has_large_frame() {
+                if let Some(until) = paused_until {
+                    self.input.excuse(until);
+                }
+                let now = Instant::now();
+                let due = self.input.may_hold_until().filter(|&until| until > now);
+                let check_at = due.unwrap_or(now + HOLD_LIMIT);
                 if check_at < timer.deadline() {
                     timer.as_mut().reset(check_at);
                 }
@@ -166,10 +171,7 @@ impl Connection<'_> {
                 }
                 () = &mut timer => {
                     let now = Instant::now();
-                    let holding = self.input.holding_since();
-                    if holding.is_some_and(|since| now >= since + HOLD_LIMIT) && self.server.node.budget.is_exhausted() {
-                        return Err(io::Error::other("its half-sent request holds memory that other clients wait for"));
-                    }
+                    self.recall_frame(now)?;
                     if !self.in_flight.is_empty() {
                         active_at = now;
                     } else if now >= active_at + self.idle_limit {
@@ -178,6 +180,21 @@ impl Connection<'_> {
                     timer.as_mut().reset(active_at + self.idle_limit.max(Duration::from_millis(1)));
                 }
             }
+        }
+    }
+
+    /// Fails if the next frame has held memory for too long, and others wait for it.
+    fn recall_frame(&mut self, now: Instant) -> io::Result<()> {
+        if self.input.may_hold_until().is_none_or(|until| now < until)
+            || !self.server.node.budget.is_exhausted()
+        {
+            return Ok(());
+        }
+        match self.input.peek() {
+            // No client can prolong a write, and a slow disk must not drop producers.
+            Ok(Some(_)) if self.in_flight.back().is_some_and(|last| last.pipelined) => Ok(()),
+            Ok(Some(_)) => Err(recalled("next request")),
+            _ => Err(recalled("half-sent request")),
         }
     }
 
@@ -250,7 +267,7 @@ impl Connection<'_> {
 
     async fn flush(&mut self) -> io::Result<()> {
         let (host, budget) = (&self.server.node.host, &self.server.node.budget);
-        if let Some(sent) = self.output.send_some(&mut self.socket, host).now_or_never() {
+        if let Some(sent) = self.output.send_some(&mut self.socket, host, budget).now_or_never() {
             sent?;
         }
         if self.output.is_empty()
@@ -262,12 +279,15 @@ impl Connection<'_> {
         let memory = self.output.memory_bytes();
         let chargeable = memory.saturating_sub(UNCHARGED_BYTES);
         let charge = budget.try_charge(chargeable, Use::Request);
-        let _overdraft = match charge {
-            Some(_) => None,
-            None => Some(
-                budget.try_charge(chargeable, Use::Finishing).ok_or_else(|| none_left("reply"))?,
-            ),
-        };
+        let overdraft = (charge.is_none() && chargeable > 0)
+            .then(|| {
+                budget.try_charge(chargeable, Use::Finishing).ok_or_else(|| none_left("reply"))
+            })
+            .transpose()?;
+        // Requests make no progress meanwhile, so they keep their memory too.
+        let holds_memory = memory > UNCHARGED_BYTES
+            || self.input.may_hold_until().is_some()
+            || !self.in_flight.is_empty();
         let started = Instant::now();
         let mut progress_at = started;
         loop {
@@ -275,7 +295,7 @@ impl Connection<'_> {
                 if self.output.is_empty() {
                     return self.socket.flush().await.map(|()| true);
                 }
-                self.output.send_some(&mut self.socket, host).await.map(|()| false)
+                self.output.send_some(&mut self.socket, host, budget).await.map(|()| false)
             };
             match timeout(HOLD_LIMIT, step).await {
                 Ok(Ok(true)) => return Ok(()),
@@ -286,13 +306,11 @@ impl Connection<'_> {
                 }
                 Err(_) => {}
             }
-            if memory > UNCHARGED_BYTES
-                && started.elapsed() >= HOLD_LIMIT
-                && (charge.is_none() || budget.is_exhausted())
-            {
-                return Err(io::Error::other(
-                    "its unread replies hold memory that other clients wait for",
-                ));
+            if overdraft.is_some() || budget.is_exhausted() {
+                self.output.release_copy();
+                if holds_memory && started.elapsed() >= HOLD_LIMIT {
+                    return Err(recalled("unread reply"));
+                }
             }
         }
     }

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::lease::{Buffers, Lease};
 use crate::host::Socket;
+use crate::memory::{HOLD_LIMIT, WAIT_LIMIT};
 
 const MIN_READ: usize = 4 << 10;
 const MAX_READ: usize = 256 << 10;
@@ -24,6 +25,8 @@ pub struct Input {
     read_size: usize,
     large: Option<Large>,
     next: Option<Bytes>,
+    /// Set from a large frame's first charge until it is taken.
+    hold: Option<Hold>,
     buffers: Arc<Buffers>,
     pub limit: FrameLimit,
 }
@@ -43,9 +46,23 @@ struct Large {
     len: usize,
 }
 
+/// How long a frame may keep memory that others wait for.
+struct Hold {
+    until: Instant,
+    /// Bounds `until`, whoever causes the delay.
+    latest: Instant,
+}
+
+impl Hold {
+    fn restart(&mut self, clients_turn: Instant) {
+        self.until = self.latest.min(clients_turn + HOLD_LIMIT);
+    }
+}
+
 impl Input {
     pub fn new(buffers: Arc<Buffers>, limit: FrameLimit, first: &[u8]) -> Self {
-        Self { buffer: first.into(), read_size: MIN_READ, large: None, next: None, buffers, limit }
+        let (large, next, hold) = Default::default();
+        Self { buffer: first.into(), read_size: MIN_READ, large, next, hold, buffers, limit }
     }
 
     /// The next frame, without its length, if all of it has arrived.
@@ -62,7 +79,9 @@ impl Input {
     }
 
     pub fn take(&mut self) -> Option<Bytes> {
-        self.next.take()
+        let frame = self.next.take()?;
+        self.hold = None;
+        Some(frame)
     }
 
     /// False once a frame and a little more are waiting their turn.
@@ -75,13 +94,22 @@ impl Input {
     }
 
     /// Also true of one that the next read will begin.
-    pub fn is_reading_large_frame(&self) -> bool {
-        self.large.is_some() || matches!(self.announced(), Ok(Some(LARGE_FRAME..)))
+    pub fn has_large_frame(&self) -> bool {
+        self.hold.is_some()
+            || self.large.is_some()
+            || matches!(self.announced(), Ok(Some(LARGE_FRAME..)))
     }
 
-    /// Since when a half-sent frame has been holding part of the budget.
-    pub fn holding_since(&self) -> Option<Instant> {
-        self.large.as_ref().and_then(|large| large.lease.charged_at)
+    /// If a frame holds part of the budget, whole or half-sent, when it has to give way to others.
+    pub fn may_hold_until(&self) -> Option<Instant> {
+        self.hold.as_ref().map(|hold| hold.until)
+    }
+
+    /// Says that the node will not read before `until`, which is not the client's delay.
+    pub fn excuse(&mut self, until: Instant) {
+        if let Some(hold) = &mut self.hold {
+            hold.restart(until);
+        }
     }
 
     /// Reads some more, if [`Input::wants_more`]. Returns false at the end of the stream. Safe to cancel.
@@ -126,9 +154,17 @@ impl Input {
     async fn fill_large(&mut self, socket: &mut Socket) -> io::Result<bool> {
         let Some(Large { lease, len }) = &mut self.large else { return Ok(true) };
         if lease.buffer.len() == lease.size {
+            // The wait for room is not the client's delay.
+            if let Some(hold) = &mut self.hold {
+                hold.until = hold.latest;
+            }
             match self.limit.logged_in {
                 true => lease.grow(*len, lease.size + self.buffer.len()).await,
                 false => lease.grow_if_free(*len)?,
+            }
+            if lease.is_charged() {
+                let now = Instant::now();
+                self.hold.get_or_insert(Hold { until: now, latest: now + WAIT_LIMIT }).restart(now);
             }
             lease.buffer.extend_from_slice(&self.buffer);
             self.buffer.clear();
@@ -153,5 +189,49 @@ impl Input {
             _ => format!("a request of {len} bytes is outside the limits, {min} to {max} ({key})"),
         };
         Err(io::Error::new(io::ErrorKind::InvalidData, cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncWriteExt, duplex};
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::memory::{Budget, Use};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_nodes_own_delays_count_against_a_frame_only_up_to_the_longer_limit() {
+        const LEN: usize = 4 << 20;
+        let budget = Budget::new(&Config::default());
+        let limit = FrameLimit { min: 0, max: LEN, key: "", logged_in: true };
+        let mut input = Input::new(Buffers::new(budget.clone()), limit, &[]);
+        let (mut client, socket) = duplex(LEN);
+        let mut socket = Socket::Stream(Box::new(socket));
+        let start = Instant::now();
+        let mut seconds_allowed = |input: &mut Input| {
+            while input.wants_more() && input.fill(&mut socket).now_or_never().is_some() {}
+            input.may_hold_until().map(|until| (until - start).as_secs())
+        };
+        client.write_u32(LEN as u32).await.unwrap();
+        client.write_all(&vec![0; LEN / 4]).await.unwrap();
+        assert_eq!(seconds_allowed(&mut input), Some(5));
+
+        let all = std::iter::from_fn(|| budget.try_charge(1 << 20, Use::Finishing));
+        let all: Vec<_> = all.collect();
+        client.write_all(&vec![0; LEN / 4 * 3]).await.unwrap();
+        assert_eq!(seconds_allowed(&mut input), Some(15));
+        advance(Duration::from_secs(7)).await;
+        drop(all);
+        assert_eq!(seconds_allowed(&mut input), Some(12));
+
+        input.excuse(start + Duration::from_secs(60));
+        assert_eq!(seconds_allowed(&mut input), Some(15));
+        assert_eq!(input.take().unwrap().len(), LEN);
+        assert_eq!(seconds_allowed(&mut input), None);
     }
 }

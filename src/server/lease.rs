@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use crate::memory::{Budget, Charge, UNCHARGED_BYTES, Use};
 
@@ -24,7 +23,6 @@ pub struct Lease {
     pub buffer: Vec<u8>,
     /// How many bytes the buffer may hold.
     pub size: usize,
-    pub charged_at: Option<Instant>,
     charge: Option<Charge>,
     buffers: Arc<Buffers>,
 }
@@ -35,7 +33,7 @@ impl Buffers {
     }
 
     pub fn lease(self: &Arc<Self>) -> Lease {
-        Lease { buffer: Vec::new(), size: 0, charged_at: None, charge: None, buffers: self.clone() }
+        Lease { buffer: Vec::new(), size: 0, charge: None, buffers: self.clone() }
     }
 
     fn buffer(&self, capacity: usize) -> Vec<u8> {
@@ -74,8 +72,11 @@ impl Lease {
         all.map(|all| self.add(all)).ok_or_else(|| crate::memory::none_left("login"))
     }
 
+    pub fn is_charged(&self) -> bool {
+        self.charge.is_some()
+    }
+
     fn add(&mut self, more: Charge) {
-        self.charged_at.get_or_insert_with(Instant::now);
         let size = Charge::merge(&mut self.charge, more);
         self.resize(size);
     }

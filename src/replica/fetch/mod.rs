@@ -97,6 +97,12 @@ impl Fetched {
         self.read.chunks.iter().map(Chunk::len).sum()
     }
 
+    /// What it holds in memory, which ranges of files do not.
+    fn memory_bytes(&self) -> usize {
+        let loaded = self.read.chunks.iter().filter(|chunk| matches!(chunk, Chunk::Memory(_)));
+        loaded.map(Chunk::len).sum::<usize>() + size_of_val(&self.read.aborted[..])
+    }
+
     fn is_urgent(&self) -> bool {
         self.error.is_some()
             || self.view.diverging_epoch.is_some()
@@ -108,7 +114,7 @@ impl Fetched {
             Ok(read) => self.read = read,
             Err(error) => self.error = Some(error.code),
         }
-        budget.used += self.len();
+        budget.add(self);
     }
 }
 
@@ -119,9 +125,20 @@ type Found = BTreeMap<u64, Fetched>;
 struct Budget {
     max: usize,
     used: usize,
+    in_memory: usize,
 }
 
 impl Budget {
+    fn add(&mut self, fetched: &Fetched) {
+        self.used += fetched.len();
+        self.in_memory += fetched.memory_bytes();
+    }
+
+    fn remove(&mut self, fetched: &Fetched) {
+        self.used -= fetched.len();
+        self.in_memory -= fetched.memory_bytes();
+    }
+
     /// Only the first partition with data may exceed the limits, by one batch (KIP-74).
     fn limit(self, request: ReadRequest) -> ReadRequest {
         let max_bytes = request.max_bytes.min(self.max.saturating_sub(self.used));
@@ -129,9 +146,9 @@ impl Budget {
     }
 }
 
-/// The memory that a fetch holds while it waits. Records count even if they are only file ranges.
+/// The memory that a fetch holds while it waits.
 fn parked_bytes(session: &Session, found: &Found, budget: Budget) -> usize {
-    session.uncharged_bytes() + found.len() * 2 * size_of::<Fetched>() + budget.used
+    session.uncharged_bytes() + found.len() * 2 * size_of::<Fetched>() + budget.in_memory
 }
 
 impl Replicas {
@@ -147,7 +164,7 @@ impl Replicas {
         let deadline = Instant::now() + params.max_wait;
         let (mut timer, mut hurry) = (pin!(sleep_until(deadline)), pin!(hurry));
         let mut found = Found::new();
-        let mut budget = Budget { max: params.max_bytes, used: 0 };
+        let mut budget = Budget { max: params.max_bytes, used: 0, in_memory: 0 };
         let mut due = session.dirty_slots();
         let mut last_pass = params.max_wait.is_zero();
         let mut charge = None;
@@ -207,7 +224,9 @@ impl Replicas {
         let mut from_disk = Vec::new();
         for &slot in due {
             let (entry, watcher) = session.entry(slot);
-            budget.used -= found.remove(&entry.place).map_or(0, |earlier| earlier.len());
+            if let Some(earlier) = found.remove(&entry.place) {
+                budget.remove(&earlier);
+            }
             let mut fetched = Fetched {
                 topic: entry.topic.clone(),
                 index: entry.index,
@@ -263,7 +282,7 @@ impl Replicas {
             read.collect::<Vec<_>>()
         });
         for (place, fetched) in reading.await {
-            budget.used += fetched.len();
+            budget.add(&fetched);
             urgent |= fetched.is_urgent();
             found.insert(place, fetched);
         }

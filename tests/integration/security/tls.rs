@@ -1,10 +1,11 @@
 use std::fs;
 
-use kafka_protocol::messages::{ApiVersionsRequest, IncrementalAlterConfigsRequest};
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, IncrementalAlterConfigsRequest};
 
 use super::code::*;
 use super::pki::Authority;
 use super::*;
+use crate::memory::{of_size, room_for};
 use crate::support::{Batch, wait_until};
 
 fn is_served(mut client: Client) -> bool {
@@ -64,6 +65,34 @@ fn a_required_certificate_must_come_from_a_trusted_authority_or_be_listed() {
     assert!(!served(Some(&same_name)));
     assert!(!served(None));
     assert!(!is_served(Client::connect(cluster.address(1))));
+}
+
+#[test]
+fn stalled_readers_give_up_their_copies_and_still_get_their_records() {
+    let authority = Authority::new("root");
+    let builder = room_for(authority.secure(with_protocols("SSL", "PLAINTEXT")), 4 << 20);
+    let mut cluster = builder.start().unwrap();
+    let mut client = authority.connect(cluster.address(1), None);
+    client.create_topic("t", 1);
+    client.produce("t", 0, of_size(4_000_000));
+    // Now the records are only in their file.
+    cluster.restart(1).unwrap();
+    let connect = || authority.connect(cluster.address(1), None);
+    let records = connect().fetch("t", 0, 0).records;
+    let stalled = [(); 8].map(|()| {
+        let mut reader = connect();
+        reader.send(&Client::fetch_request("t", 0, 0), 12);
+        reader
+    });
+    // With this the budget is full, and the next write waits until memory is recalled.
+    let mut half_sent = connect();
+    let frame = half_sent.frame(&Client::produce_request("t", 0, of_size(4_000_000)), 9);
+    half_sent.send_bytes(&frame[..frame.len() - 1]);
+    assert_eq!(connect().produce("t", 0, of_size(4_000_000)), 1);
+    for mut reader in stalled {
+        let (_, reply) = reader.receive::<FetchRequest>(12);
+        assert!(reply.responses[0].partitions[0].records == records);
+    }
 }
 
 #[test]
