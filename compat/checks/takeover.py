@@ -159,7 +159,15 @@ def serve_points_to_import(past: Past) -> None:
 
 
 def losses_are_named_before_anything_is_written(past: Past) -> None:
-    matches(past.spawn_import("--dry-run").finish(), "^Not carried over: .*client metrics .*telemetry")
+    matches(
+        past.spawn_import("--dry-run").finish(),
+        "^Not carried over: .*client metrics .*telemetry",
+        "^Needed at every start.*offsets.retention.minutes=2147483647",
+        "^Needed at every start.*transactional.id.expiration.ms=2147483647",
+    )
+    report = past.spawn_import("--dry-run", "--server-properties", past.kafka.nodes[0].properties).finish()
+    matches(report, "^Not carried over: .*authorizer.class.name.* of Kafka's file")
+    lacks(report, "^Needed")
     matches(
         _refusal(past.spawn_import(sources=past.sources[-2:-1])), "^Lost: All records of", "--accept-losses"
     )

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::output::{self, counted};
-use crate::import::{Destination, Found, Plan, Source, read_retention};
+use super::output::{self, counted, shell_word};
+use crate::import::{Destination, Found, Plan, Settings, Source};
 
 #[derive(Args)]
 pub struct Import {
@@ -21,7 +21,7 @@ pub struct Import {
     /// The node.id that the directory will be served with
     #[arg(long, value_name = "ID", default_value_t = 1)]
     node_id: i32,
-    /// Kafka's settings, whose default retention and cleanup policy are then kept
+    /// A Kafka broker's settings, whose retention of records, offsets and transactions is then kept
     #[arg(long, value_name = "FILE")]
     server_properties: Option<PathBuf>,
     /// Check everything and say what would be left behind, but write nothing
@@ -41,8 +41,8 @@ impl Import {
                 "{dir:?} holds a finished import of this cluster. Nothing was changed."
             ));
         }
-        let retention = self.server_properties.as_deref().map(read_retention).transpose()?;
-        let plan = Plan::make(&source, self.node_id, retention, &mut meter("Checking"))?;
+        let settings = self.server_properties.as_deref().map(Settings::read).transpose()?;
+        let plan = Plan::make(&source, self.node_id, settings, &mut meter("Checking"))?;
         let (topics, security) = (plan.image.topics(), &plan.image.security);
         let partitions: Vec<_> = topics.map(|topic| topic.partitions.len()).collect();
         say(format!(
@@ -57,6 +57,15 @@ impl Import {
         ))?;
         for (key, value) in &plan.defaults {
             say(format!("Kept as a dynamic default: {key}={value}"))?;
+        }
+        for (key, value) in &plan.overrides {
+            say(format!("Needed at every start, as an option or in a file: {key}={value}"))?;
+        }
+        if !plan.expiring.is_empty() {
+            let topics = &plan.expiring;
+            say(format!(
+                "Past their retention, so deleted at the first start: the oldest records of {topics:?}"
+            ))?;
         }
         plan.omissions.iter().try_for_each(|what| say(format!("Not carried over: {what}")))?;
         plan.losses.iter().try_for_each(|what| say(format!("Lost: {what}")))?;
@@ -77,12 +86,17 @@ impl Import {
         if plan.acls > 0 {
             say("The ACLs apply only once authorizer.class.name is set, as in Kafka.".to_owned())?;
         }
-        let node = if self.node_id == 1 {
-            String::new()
-        } else {
-            format!(" --override node.id={}", self.node_id)
-        };
-        say(format!("Imported. Start it with: klamm serve --data-dir {}{node}", dir.display()))?;
+        let node_id = (self.node_id != 1).then(|| format!("node.id={}", self.node_id));
+        let overrides = plan.overrides.iter().map(|(key, value)| format!("{key}={value}"));
+        let options: String = node_id
+            .into_iter()
+            .chain(overrides)
+            .map(|pair| format!(" --override {pair}"))
+            .collect();
+        say(format!(
+            "Imported. Start it with: klamm serve --data-dir {}{options}",
+            shell_word(dir)
+        ))?;
         explain_regrowth(&plan)
     }
 }

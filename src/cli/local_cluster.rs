@@ -11,6 +11,7 @@ use tokio::process::{ChildStdin, Command};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::key_value;
+use super::output::shell_word;
 use super::serve::READY;
 use super::signals::Signals;
 use crate::config::{self, Config, LocalPorts, Properties};
@@ -84,7 +85,7 @@ impl LocalCluster {
                 Some(Event::Exited(id, status)) => say(&format!(
                     "Node {id} ended ({}). To bring it back: klamm serve {}",
                     status?,
-                    settings_file(&root, id).display()
+                    shell_word(&settings_file(&root, id))
                 )),
                 None => break Err("every node has ended".to_owned()),
             }

@@ -11,11 +11,12 @@ mod plan;
 mod replica;
 mod retention;
 mod segment;
+mod settings;
 mod source;
 
 pub use destination::{Destination, Found};
 pub use plan::Plan;
-pub use retention::read_retention;
+pub use settings::Settings;
 pub use source::Source;
 
 /// Told how many bytes of a phase are done, and of how many.

@@ -10,6 +10,7 @@ use super::Progress;
 use super::kraft::{self, Cluster};
 use super::replica::{self, Cut, Replica};
 use super::segment::Segment;
+use super::settings::Settings;
 use super::source::Source;
 use crate::coordinator::Reader;
 use crate::host::Host;
@@ -33,29 +34,33 @@ pub struct Plan {
     pub replicated: BTreeMap<usize, BTreeSet<String>>,
     /// The retention defaults that were taken from Kafka's file.
     pub defaults: Configs,
+    /// Settings that each start needs, or it would expire offsets or transactional ids early.
+    pub overrides: Configs,
+    /// The topics whose oldest records are due under Kafka's own retention.
+    pub expiring: BTreeSet<String>,
     pub(super) node_id: i32,
     pub(super) logs: Vec<Log>,
     /// The share and streams groups in the offsets topic.
     foreign_groups: BTreeSet<String>,
-    /// When each topic's first segment to expire was last written to.
-    pub(super) oldest_ms: BTreeMap<String, i64>,
 }
 
 /// The checked part of one partition.
+#[derive(Default)]
 pub(super) struct Log {
     /// That of its directory.
     pub name: String,
     pub topic_id: Uuid,
     pub segments: Vec<Segment>,
     pub start_offset: i64,
+    pub oldest_segment_ms: Option<i64>,
 }
 
 impl Plan {
-    /// Reads every record that would be imported. `retention` is from Kafka's file, if that was given.
+    /// Reads every record that would be imported.
     pub fn make(
         source: &Source,
         node_id: i32,
-        retention: Option<Configs>,
+        settings: Option<Settings>,
         progress: Progress<'_>,
     ) -> Result<Self> {
         let mut cluster = kraft::read(source)?;
@@ -115,10 +120,12 @@ impl Plan {
                 .push(format!("The members and state of the share or streams groups {groups:?}"));
         }
         plan.carry_configs(&cluster);
-        match retention {
-            Some(defaults) => plan.carry_retention(defaults),
-            None => plan.note_expiry(Host::system().now_ms()),
+        let knows_defaults = settings.is_some();
+        match settings {
+            Some(settings) => plan.carry_settings(settings),
+            None => plan.do_without_settings(),
         }
+        plan.note_expiry(knows_defaults, Host::system().now_ms());
         plan.carry_security(&cluster);
         Ok(plan)
     }
@@ -181,7 +188,7 @@ impl Plan {
         let Some((replica, cut)) = chosen else {
             self.losses
                 .push(format!("All records of {name}: no directory that was given holds it"));
-            self.logs.push(Log { name, topic_id, segments: Vec::new(), start_offset: 0 });
+            self.logs.push(Log { name, topic_id, ..Log::default() });
             return Ok(-1);
         };
         if !replica.complete {
@@ -189,10 +196,6 @@ impl Plan {
             self.losses.push(format!(
                 "Any records of {name} from offset {end} on: {path:?} was not in sync"
             ));
-        }
-        if let Some(ms) = replica.first_segment_ms {
-            let oldest = self.oldest_ms.entry(topic.to_owned()).or_insert(ms);
-            *oldest = ms.min(*oldest);
         }
         match cut {
             Some(Cut::Torn(what)) => self.omissions.push(format!("The torn end of {name}: {what}")),
@@ -204,6 +207,7 @@ impl Plan {
             topic_id,
             segments: replica.segments,
             start_offset: replica.start_offset,
+            oldest_segment_ms: replica.oldest_segment_ms,
         });
         Ok(replica.reached.0)
     }

@@ -22,8 +22,8 @@ pub struct Replica {
     pub complete: bool,
     /// The last batch's leader epoch, and the end offset.
     pub reached: (i32, i64),
-    /// The latest time in the first segment, by which retention judges it. Known once checked.
-    pub first_segment_ms: Option<i64>,
+    /// The latest time in the first live segment that has one. Known once checked.
+    pub oldest_segment_ms: Option<i64>,
     recovery_point: i64,
 }
 
@@ -55,7 +55,7 @@ pub fn find(
             start_offset: dir.start_offsets.get(name).copied().unwrap_or(0),
             complete: partition.is_complete_on(dir.node_id),
             reached: (-1, 0),
-            first_segment_ms: None,
+            oldest_segment_ms: None,
             recovery_point: dir.recovery_points.get(name).copied().unwrap_or(0),
         });
     }
@@ -94,17 +94,19 @@ impl Replica {
         for position in 0..self.segments.len() {
             let (segment, reached) = (&mut self.segments[position], &mut self.reached);
             reached.1 = reached.1.max(segment.base);
+            let mut latest_ms = None;
             let flaw = segment.scan(|batch| {
                 if batch.base_offset() < reached.1 {
                     return Err("its offsets go backwards".to_owned());
                 }
                 *reached = (batch.partition_leader_epoch(), batch.next_offset());
-                if position == 0 && batch.max_timestamp() >= 0 {
-                    self.first_segment_ms = self.first_segment_ms.max(Some(batch.max_timestamp()));
-                }
+                latest_ms = latest_ms.max(Some(batch.max_timestamp()).filter(|ms| *ms >= 0));
                 visit(batch);
                 Ok(())
             })?;
+            if reached.1 > self.start_offset {
+                self.oldest_segment_ms = self.oldest_segment_ms.or(latest_ms);
+            }
             let Some(flaw) = flaw else { continue };
             let what = format!(
                 "{:?} is unreadable from offset {} on: {}",

@@ -41,11 +41,21 @@ impl Kafka {
         self.dir(node).join(partition).join("00000000000000000000.log")
     }
 
-    /// Replaces a node's replica with one record from 1970.
+    /// Replaces a node's replica with an empty segment, as compaction leaves one, and a record from 1970.
     pub fn age(&self, node: i32) {
         let batch =
             Batch { leader_epoch: 0, ..Batch::new() }.record(1000, Some(b"k"), Some(b"old"));
-        fs::write(self.segment(node, "t-0"), batch.encode()).unwrap();
+        let (first, mut batch) = (self.segment(node, "t-0"), batch.encode());
+        batch[..8].copy_from_slice(&1_i64.to_be_bytes());
+        fs::write(first.with_file_name("00000000000000000001.log"), batch).unwrap();
+        fs::write(first, "").unwrap();
+    }
+
+    /// The path of a broker's settings with these lines.
+    pub fn settings(&self, lines: &str) -> String {
+        let file = self.root.path().join("server.properties");
+        fs::write(&file, format!("process.roles=broker,controller\n{lines}")).unwrap();
+        file.display().to_string()
     }
 
     fn write_log(&self, node: i32, partition: &str, values: &[impl AsRef<[u8]>]) {

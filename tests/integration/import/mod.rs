@@ -105,11 +105,11 @@ fn records_that_only_kafkas_defaults_kept_need_its_file() {
         kafka.age(1);
         assert_refused(kafka.import(&[1], &[]), "--accept-losses");
         let report = kafka.import(&[1], &["--dry-run", "--accept-losses"]).unwrap();
-        assert!(report.contains("Lost: The oldest records of [\"t\"]"), "{report}");
+        assert!(report.contains("Lost: The oldest records of {\"t\"}"), "{report}");
 
-        let file = kafka.root.path().join("server.properties");
-        fs::write(&file, format!("sasl.enabled.mechanisms=GSSAPI\n{line}")).unwrap();
-        kafka.import(&[1], &["--server-properties", file.to_str().unwrap()]).unwrap();
+        let file = kafka.settings(&format!("sasl.enabled.mechanisms=GSSAPI\n{line}"));
+        let report = kafka.import(&[1], &["--server-properties", &file]).unwrap();
+        assert!(!report.contains("oldest records"), "{report}");
         let mut node = kafka.serve();
         let klamm =
             |words: &[&str], address| run(command(words).args(["-b", address]), b"").unwrap();
@@ -117,6 +117,48 @@ fn records_that_only_kafkas_defaults_kept_need_its_file() {
         assert!(klamm(&["topic", "describe", "t", "--all"], &address).contains(in_force));
         assert_eq!(klamm(&["consume", "t"], &address), "old\n");
     }
+}
+
+#[test]
+fn only_a_brokers_file_is_taken_and_what_it_expires_is_named() {
+    let kafka = Kafka::in_sync();
+    let dry_run = |file: &str| kafka.import(&[1], &["--dry-run", "--server-properties", file]);
+    let identity = kafka.dir(1).join("meta.properties");
+    assert_refused(dry_run(identity.to_str().unwrap()), "no process.roles");
+    assert_refused(dry_run(&kafka.settings("process.roles=controller")), "no process.roles");
+
+    let expires = |lines| {
+        let report = dry_run(&kafka.settings(lines)).unwrap();
+        report.contains("deleted at the first start: the oldest records of {\"t\"}")
+    };
+    assert!(!expires("") && expires("log.retention.bytes=0"));
+    kafka.age(1);
+    assert!(expires("") && !expires("log.retention.ms=-1"));
+}
+
+#[cfg(unix)]
+#[test]
+fn the_printed_command_keeps_kafkas_expiries_and_the_rest_is_named() {
+    let kafka = Kafka::in_sync();
+    let file = kafka.settings(
+        "offsets.retention.minutes=525600\ntransactional.id.expiration.ms=2000000000\n\
+         producer.id.expiration.ms=99999999\nmessage.max.bytes=9\nssl.key.password=hush",
+    );
+    let target = kafka.root.path().join("ann's $data 1");
+    let report = kafka.import_into(&target, &ALL, &["--server-properties", &file]).unwrap();
+    let left = r#"The settings ["message.max.bytes", "process.roles", "ssl.key.password"] of"#;
+    assert!(report.contains(left) && !report.contains("hush"), "{report}");
+    assert!(report.contains("dynamic default: producer.id.expiration.ms=99999999"), "{report}");
+
+    let (_, start) = report.lines().find_map(|line| line.split_once("with: klamm ")).unwrap();
+    assert!(start.ends_with(
+        " --override offsets.retention.minutes=525600 \
+         --override transactional.id.expiration.ms=2000000000"
+    ));
+    let script = format!("exec \"$0\" {start} --listen 0");
+    let mut shell = crate::support::program::command_of("sh", &["-c", &script]);
+    let mut node = Running::start(shell.arg(env!("CARGO_BIN_EXE_klamm")));
+    assert_eq!(run(&mut command(&["consume", "t", "-b", &node.address()]), b"").unwrap(), "a\nb\n");
 }
 
 #[test]
