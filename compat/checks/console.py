@@ -52,6 +52,7 @@ def check(run: Run) -> None:
         creates_sends_and_browses,
         resets_a_group,
         stays_quick,
+        follows_through_an_outage,
         shows_a_lost_node,
     ):
         run.case(case, console)
@@ -183,6 +184,24 @@ def stays_quick(console: Console) -> None:
     elements = browser.evaluate("document.querySelectorAll('*').length")
     expect(elements < 1000, f"the page has {elements} elements")
     console.klamm("topic", "delete", "wide")
+
+
+def follows_through_an_outage(console: Console) -> None:
+    browser, node = console.browser, console.cluster.node(3)
+    console.klamm("topic", "create", "single", "-p", "3", "-r", "1")
+    for partition in "012":
+        console.klamm("produce", "single", "--partition", partition, stdin="stale\n")
+    console.go("topics/single")
+    browser.wait_for("stale", ".records")
+    browser.click("Live")
+    browser.wait_for("Following: 0 records")
+    node.stop()
+    browser.wait_for("Following: 0 records. Offline partitions: ")
+    console.cluster.start(node)
+    for partition in "012":
+        console.klamm("produce", "single", "--partition", partition, stdin=f"fresh-{partition}\n")
+        browser.wait_for(f"fresh-{partition}", ".records")
+    browser.wait_for("Following: 3 records")
 
 
 def shows_a_lost_node(console: Console) -> None:

@@ -25,6 +25,8 @@ const HEADER_BYTES: usize = 32;
 /// A search that finds little reports its progress this often.
 const PAGE_TIME: Duration = Duration::from_millis(500);
 
+type Cursor = BTreeMap<i32, Option<i64>>;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Query {
@@ -32,8 +34,8 @@ pub struct Query {
     partition: Option<i32>,
     /// Where the first page begins, written as for `klamm consume --from`.
     from: String,
-    /// The next offset of each partition, from the previous page.
-    cursor: Option<BTreeMap<i32, i64>>,
+    /// The next offset of each partition, from the previous page. `None` has yet to begin.
+    cursor: Option<Cursor>,
     /// Text to find in keys, values and headers, in any letter case.
     #[serde(default)]
     search: String,
@@ -45,20 +47,27 @@ pub struct Query {
 pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> {
     let client = &visitor.client;
     let layout = client.layout(std::slice::from_ref(&query.topic)).await?;
-    let partitions = match query.partition.map(|index| TopicPartition::new(&query.topic, index)) {
-        Some(id) => layout.partition(&id).map(|_| vec![id.clone()])?,
-        None => layout.led(),
-    };
-    let starts: Offsets = match &query.cursor {
+    if let Some(index) = query.partition {
+        layout.partition(&TopicPartition::new(&query.topic, index))?;
+    }
+    let (mut cursor, mut starts) = (Cursor::new(), Offsets::new());
+    let (mut unbegun, mut offline) = (Vec::new(), Vec::new());
+    let is_wanted = |id: &TopicPartition| query.partition.is_none_or(|only| only == id.partition);
+    for (id, partition) in layout.partitions().filter(|(id, _)| is_wanted(id)) {
         // A partition that the cursor lacks is new, and so are all its records.
-        Some(cursor) => (partitions.iter())
-            .map(|id| (id.clone(), cursor.get(&id.partition).copied().unwrap_or(0)))
-            .collect(),
-        None => {
-            let from = position::parse(&query.from).map_err(|expected| anyhow!(expected))?;
-            client.offsets(&partitions, from, true).await?
+        let next = query.cursor.as_ref().and_then(|at| *at.get(&id.partition).unwrap_or(&Some(0)));
+        cursor.insert(id.partition, next);
+        match (partition.leader, next) {
+            (None, _) => offline.push(id.partition),
+            (_, None) => unbegun.push(id),
+            (_, Some(next)) => _ = starts.insert(id, next),
         }
-    };
+    }
+    if !unbegun.is_empty() {
+        let from = position::parse(&query.from).map_err(|expected| anyhow!(expected))?;
+        starts.extend(client.offsets(&unbegun, from, true).await?);
+    }
+    let partitions = Vec::from_iter(starts.keys().cloned());
     let ends = match query.follow {
         true => None,
         false => Some(client.offsets(&partitions, Position::End, true).await?),
@@ -76,7 +85,11 @@ pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> 
     let until = Instant::now() + PAGE_TIME;
     let mut wants_more = !reader.is_done();
     while wants_more {
-        let fetched = reader.poll().await?;
+        let fetched = match reader.poll().await {
+            // What was read counts, or a quota could refuse the same page for ever.
+            Err(_) if scanned > 0 => break,
+            fetched => fetched?,
+        };
         for (rank, partition) in fetched.iter().enumerate() {
             // Each partition gets an equal share of what is left, so a busy one hides no other.
             let share_ends = found + (PAGE_RECORDS - found).div_ceil(fetched.len() - rank);
@@ -100,10 +113,10 @@ pub async fn page(visitor: &Visitor, query: Query) -> Result<Response, Refusal> 
         wants_more &= !query.follow && !reader.is_done() && Instant::now() < until;
     }
 
-    let cursor: BTreeMap<_, _> =
-        reader.positions().iter().map(|(id, at)| (id.partition, at)).collect();
-    let (cursor, done) = (json!(cursor), reader.is_done());
-    page.extend(format!(r#"],"cursor":{cursor},"scanned":{scanned},"done":{done}}}"#).bytes());
+    cursor.extend(reader.positions().iter().map(|(id, &next)| (id.partition, Some(next))));
+    let (cursor, offline, done) = (json!(cursor), json!(offline), reader.is_done());
+    page.extend(format!(r#"],"cursor":{cursor},"offline":{offline},"#).bytes());
+    page.extend(format!(r#""scanned":{scanned},"done":{done}}}"#).bytes());
     Ok(body("application/json", page))
 }
 

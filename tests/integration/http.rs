@@ -130,6 +130,31 @@ fn an_outage_leaves_sums_unknown_and_the_rest_in_sight() {
 }
 
 #[test]
+fn an_offline_partition_is_named_and_keeps_its_place() {
+    let mut cluster = Cluster::start(3).unwrap();
+    let mut client = Client::connect(cluster.address(1));
+    client.create_topic_with("t", 1, 1, &[]);
+    client.leader("t", 0).produce("t", 0, Batch::of(&["a", "b"]));
+    let leader = client.topic("t").partitions[0].leader_id.0;
+    let address = cluster.address(leader % 3 + 1);
+    let browse = |cursor: &Value, offline: Value| {
+        let query = json!({ "topic": "t", "from": "-1", "cursor": cursor });
+        wait_for("the page", || {
+            let page = post(&address, "/api/browse", &[], query.clone());
+            (page.status == 200).then(|| page.json()).filter(|page| page["offline"] == offline)
+        })
+    };
+    let before = browse(&Value::Null, json!([]));
+    cluster.stop(leader).unwrap();
+    let [resumed, begun] = [&before["cursor"], &Value::Null].map(|at| browse(at, json!([0])));
+    assert_eq!([&resumed["cursor"], &begun["cursor"]], [&json!({ "0": 2 }), &json!({ "0": null })]);
+
+    cluster.spawn(leader).unwrap();
+    assert!(values(&browse(&resumed["cursor"], json!([]))).is_empty());
+    assert_eq!(values(&browse(&begun["cursor"], json!([]))), ["b"]);
+}
+
+#[test]
 fn a_busy_partition_does_not_fill_the_page() {
     let cluster = Cluster::start(1).unwrap();
     let mut client = Client::connect(cluster.address(1));

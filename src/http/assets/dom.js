@@ -80,8 +80,21 @@ export const counted = (number, noun) => `${count(number)} ${noun}${number === 1
 /** @type {<Item>(items: Item[], value: (item: Item) => Amount) => number} */
 export const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
 
+/** The node's own words for why it did not do something. */
+export class Refusal extends Error {
+  /**
+   * @param {string} message
+   * @param {Response} response
+   */
+  constructor(message, { status, headers }) {
+    super(message);
+    /** How long to wait before asking again, if that may help. */
+    this.retryMs = [429, 503].includes(status) && 1000 * Number(headers.get("Retry-After") ?? 1);
+  }
+}
+
 /**
- * GET, or POST if there is a `body`. Throws the node's own words for a refusal.
+ * GET, or POST if there is a `body`. Throws a `Refusal`.
  * @template {keyof Replies} Path
  * @param {Path} path
  * @param {object} [body]
@@ -91,6 +104,6 @@ export async function call(path, body) {
   // Relative to the page's address without its user name and password, which fetch refuses.
   const url = new URL(`api/${path}`, location.origin + location.pathname);
   const response = await fetch(url, body && { method: "POST", body: JSON.stringify(body) });
-  if (!response.ok) throw new Error((await response.text()).trim());
+  if (!response.ok) throw new Refusal((await response.text()).trim(), response);
   return response.json();
 }

@@ -1,6 +1,6 @@
 // The record browser: seek, search and follow.
 
-import { badge, button, call, count, counted, div, h, muted } from "./dom.js";
+import { Refusal, badge, button, call, count, counted, div, h, muted } from "./dom.js";
 import { POSITION_HINT } from "./forms.js";
 
 /** @import { Binary, Content, Data, ListedRecord, Place, Query } from "./types.js" */
@@ -12,6 +12,7 @@ import { POSITION_HINT } from "./forms.js";
  * @property {(ListedRecord & { line?: HTMLElement })[]} records
  * @property {number} found
  * @property {number} scanned
+ * @property {number[]} offline
  * @property {boolean} [halted]
  * @property {boolean} [done]
  */
@@ -109,6 +110,7 @@ export function recordBrowser(topic) {
       records: [],
       found: 0,
       scanned: 0,
+      offline: [],
     };
     list.replaceChildren();
     read(run);
@@ -117,7 +119,7 @@ export function recordBrowser(topic) {
   /** @param {Run} own */
   async function read(own) {
     const goal = own.newestFirst ? Infinity : own.found + (own.query.search ? ENOUGH_MATCHES : 1);
-    own.halted = false;
+    own.halted = own.done = false;
     report(own, true);
     try {
       while (!own.done && own.found < goal) {
@@ -126,18 +128,23 @@ export function recordBrowser(topic) {
         own.query.cursor = page.cursor;
         Object.assign(own, {
           done: page.done,
+          offline: page.offline,
           found: own.found + page.records.length,
           scanned: own.scanned + page.scanned,
         });
         add(own, page.records);
         report(own, true);
-        if (own.query.follow) await new Promise((resume) => setTimeout(resume, FOLLOW_PAUSE_MS));
+        if (own.query.follow) await pause(FOLLOW_PAUSE_MS);
       }
       report(own, false);
     } catch (error) {
       if (own !== run) return;
-      stop();
+      // A live tail outlasts an election or a quota.
+      const retryMs = own.query.follow && error instanceof Refusal && error.retryMs;
+      if (!retryMs) stop();
       status.textContent = /** @type {Error} */ (error).message;
+      if (retryMs) await pause(retryMs);
+      if (own === run) read(own);
     }
   }
 
@@ -169,10 +176,12 @@ export function recordBrowser(topic) {
       ? `${count(own.found)} of ${counted(own.scanned, "record")} match`
       : counted(own.found, "record");
     const cut = own.found > MOST_SHOWN ? `, the latest ${count(MOST_SHOWN)} shown` : "";
-    status.textContent = `${busy ? (following ? "Following: " : "Reading: ") : ""}${found}${cut}`;
+    const doing = busy ? (following ? "Following: " : "Reading: ") : "";
+    const offline = own.offline.length ? `. Offline partitions: ${own.offline.join(", ")}` : "";
+    status.textContent = doing + found + cut + offline;
     follow.ariaPressed = String(following);
     halt.hidden = !busy;
-    more.hidden = busy || Boolean(own.done);
+    more.hidden = busy || Boolean(own.done && !offline);
   }
 
   function stop() {
@@ -280,6 +289,8 @@ function dump(bytes) {
   return lines.join("\n");
 }
 
+/** @param {number} ms */
+const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 /** @param {Binary} data */
 const decode = ({ base64 }) =>
   Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));

@@ -114,13 +114,14 @@
  * @property {string} from
  * @property {string} search
  * @property {boolean} follow
- * @property {Record<number, number>} [cursor]
+ * @property {Record<number, number | null>} [cursor]
  */
 
 /**
  * @typedef {object} RecordPage
  * @property {ListedRecord[]} records
- * @property {Record<number, number>} cursor
+ * @property {Record<number, number | null>} cursor
+ * @property {number[]} offline The partitions that have no leader, and so were not read.
  * @property {number} scanned
  * @property {boolean} done
  */
