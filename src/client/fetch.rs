@@ -92,7 +92,6 @@ impl<'a> Reader<'a> {
                 Err(error) => patience.bear(error).await?,
             }
         };
-        fetched.retain(|Fetched { data, .. }| data.records.as_ref().is_some_and(|r| !r.is_empty()));
         self.caught_up = fetched.is_empty();
         fetched.sort_by(|a, b| a.id.cmp(&b.id));
         self.take_turns(&mut fetched);
@@ -156,12 +155,16 @@ impl<'a> Reader<'a> {
                 .with_max_bytes(self.max_bytes)
                 .with_isolation_level(self.committed.into())
                 .with_topics(topics);
-            async move { client.call(&address, &request, 12).await }
+            async move {
+                let response = client.call(&address, &request, 12).await?;
+                anyhow::Ok((client.heed(&address, response.throttle_time_ms), response))
+            }
         });
         let responses = try_join_all(Vec::from_iter(calls)).await?;
 
-        let (mut fetched, mut out_of_range) = (Vec::new(), Vec::new());
-        for response in responses {
+        let (mut fetched, mut out_of_range, mut throttled) = (Vec::new(), Vec::new(), None);
+        for (quota, response) in responses {
+            throttled = throttled.or(quota.err());
             check(response.error_code, None)?;
             for topic in response.responses {
                 for data in topic.partitions {
@@ -179,7 +182,11 @@ impl<'a> Reader<'a> {
             self.move_into_range(id).await?;
         }
         self.layout = Some(layout);
-        Ok(fetched)
+        fetched.retain(|Fetched { data, .. }| data.records.as_ref().is_some_and(|r| !r.is_empty()));
+        match throttled {
+            Some(throttled) if fetched.is_empty() => Err(throttled.into()),
+            _ => Ok(fetched),
+        }
     }
 
     /// Retention has passed the reader, or the log was cut below it.

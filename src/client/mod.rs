@@ -15,6 +15,7 @@ mod offsets;
 mod placement;
 pub mod position;
 mod produce;
+mod quota;
 mod reassign;
 pub mod record_json;
 mod topics;
@@ -38,6 +39,7 @@ pub use member::Member;
 pub use offsets::{Offsets, Position};
 pub use placement::Plan;
 pub use produce::{NewRecord, Producer};
+pub use quota::Throttled;
 
 use crate::error::{ApiError, ErrorCode};
 use crate::wire::{Connection, Dialer};
@@ -45,6 +47,7 @@ use crate::wire::{Connection, Dialer};
 pub struct Client {
     dialer: Dialer,
     timeout: Duration,
+    impatient: bool,
     /// Addresses to ask for metadata: the bootstrap servers, then the brokers that they named.
     known: Mutex<Vec<String>>,
     /// The one of them that is asked, until it fails.
@@ -62,7 +65,7 @@ impl Client {
     /// Connects on first use.
     pub fn new(dialer: Dialer, bootstrap: Vec<String>, timeout: Duration) -> Self {
         let (chosen, idle) = Default::default();
-        Self { dialer, timeout, known: Mutex::new(bootstrap), chosen, idle }
+        Self { dialer, timeout, impatient: false, known: Mutex::new(bootstrap), chosen, idle }
     }
 
     /// Fails at once, without retrying, if no bootstrap server answers.

@@ -162,7 +162,12 @@ impl<'a> Producer<'a> {
                 .with_acks(-1)
                 .with_timeout_ms(client.broker_timeout_ms())
                 .with_topic_data(topics.collect());
-            async move { client.call(&address, &request, 11).await }
+            async move {
+                client.check_produce_quota(&address).await?;
+                let response = client.call(&address, &request, 11).await?;
+                _ = client.heed(&address, response.throttle_time_ms);
+                anyhow::Ok(response)
+            }
         });
         let mut outcome = Ok(());
         for topic in try_join_all(calls).await?.into_iter().flat_map(|response| response.responses)

@@ -20,6 +20,7 @@ use kafka_protocol::messages::{
 use super::layout::NoSuchTopic;
 use super::{Client, Layout, Patience, check, only, text};
 use crate::config::{Scope, Source};
+use crate::error::ErrorCode;
 
 /// How long a broker is given to hear of a change that the controller has made.
 const SPREADING: Duration = Duration::from_secs(2);
@@ -45,7 +46,13 @@ impl Client {
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic])
             .with_timeout_ms(self.broker_timeout_ms());
-        let created = only(self.call_any(&request, 7).await?.topics)?;
+        let address = self.any_broker().await?;
+        let response = self.call(&address, &request, 7).await?;
+        let quota = self.heed(&address, response.throttle_time_ms);
+        let created = only(response.topics)?;
+        if created.error_code == ErrorCode::ThrottlingQuotaExceeded.code() {
+            quota?;
+        }
         check(created.error_code, created.error_message.as_ref())?;
         self.await_partitions(name, |count| count > 0).await;
         Ok((created.num_partitions, created.replication_factor))

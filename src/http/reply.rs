@@ -10,6 +10,7 @@ use hyper::header::{self, HeaderValue};
 use serde::de::DeserializeOwned;
 
 use super::{Request, memory};
+use crate::client::Throttled;
 use crate::error::{ApiError, ErrorCode};
 use crate::memory::{Budget, Charge};
 
@@ -25,17 +26,22 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
 pub struct Refusal {
     pub status: StatusCode,
     message: String,
+    retry_after_seconds: Option<u32>,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), retry_after_seconds: None }
     }
 }
 
 /// An error of the Kafka client.
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
+        if let Some(throttled @ Throttled { seconds }) = error.downcast_ref() {
+            let refusal = Self::new(StatusCode::TOO_MANY_REQUESTS, throttled.to_string());
+            return Self { retry_after_seconds: Some(*seconds), ..refusal };
+        }
         let status = match error.downcast_ref::<ApiError>().map(|error| error.code) {
             Some(
                 ErrorCode::TopicAuthorizationFailed
@@ -84,6 +90,9 @@ pub fn finish(answer: Result<Response, Refusal>) -> Response {
     let mut response = answer.unwrap_or_else(|refusal| {
         let mut response = text(refusal.message + "\n");
         *response.status_mut() = refusal.status;
+        if let Some(seconds) = refusal.retry_after_seconds {
+            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+        }
         response
     });
     let challenge = (response.status() == StatusCode::UNAUTHORIZED)

@@ -61,6 +61,7 @@ impl Visitor {
             peer: session.peer,
         };
         let client = Client::new(Dialer(Arc::new(router)), vec![own_address], CLIENT_TIMEOUT)
+            .impatient()
             .connected()
             .await?;
         Ok(Self { node, client, principal, session: session.clone() })

@@ -4,8 +4,10 @@ use kafka_protocol::messages::{
     AlterClientQuotasRequest, ApiVersionsRequest, CreateTopicsRequest, DescribeClientQuotasRequest,
     MetadataRequest,
 };
+use serde_json::json;
 
 use super::*;
+use crate::support::http::post;
 use crate::support::{Batch, topic_name, versions, wait_until};
 
 /// Types and names. No name is the default.
@@ -81,6 +83,34 @@ fn a_consumer_over_its_quota_gets_no_records_on_any_connection() {
     assert_eq!(fetch(&mut ann), (1, true));
     assert_eq!(fetch(&mut Client::logged_in(cluster.address(1), "ann")), (0, true));
     assert_eq!(fetch(&mut admin), (4, false));
+}
+
+#[test]
+fn http_is_told_when_to_try_again_whichever_node_leads() {
+    let cluster = Cluster::start(3).unwrap();
+    let (address, mut admin) = (cluster.address(1), Client::connect(cluster.address(1)));
+    admin.create_topic("t", 3);
+    for key in ["producer_byte_rate", "consumer_byte_rate", "controller_mutation_rate"] {
+        let limit = if key.contains("byte") { 1000.0 } else { 0.1 };
+        assert_eq!(set(&mut admin, &[("user", None)], key, Some(limit)), 0);
+    }
+    // Each node that knows of this topic knows of the quotas.
+    post(&address, "/api/create", &[], json!({ "name": "burst", "partitions": 9 })).json();
+    let assert_throttled = |path, body| {
+        let page = post(&address, path, &[], body);
+        assert!(page.status == 429 && page.head.contains("retry-after: "), "{}", page.body);
+    };
+    assert_throttled("/api/create", json!({ "name": "refused" }));
+    for partition in 0..3 {
+        let record = json!({ "partition": partition, "value": "x".repeat(50_000) });
+        let send = json!({ "topic": "t", "record": record });
+        post(&address, "/api/send", &[], send.clone()).json();
+        assert_throttled("/api/send", send);
+        let browse = json!({ "topic": "t", "partition": partition, "from": "start" });
+        let page = post(&address, "/api/browse", &[], browse.clone()).json();
+        assert_eq!(page["records"].as_array().unwrap().len(), 1);
+        assert_throttled("/api/browse", browse);
+    }
 }
 
 #[test]
