@@ -4,28 +4,52 @@
 set -eu
 
 case ${1:--} in
+-h | --help | -V | --version) exec klamm "$@" ;;
+serve) shift ;;
 -* | check-health) ;;
 *) exec klamm "$@" ;;
 esac
 
-file=
-for mounted in /mnt/shared/config/server.properties /etc/klamm/server.properties; do
-    [ ! -e "$mounted" ] || file=$mounted
+# A word that is neither an option nor its value names the file.
+named='' previous=''
+for word; do
+    case $previous in
+    --*=* | -- | [!-]* | '') case $word in -* | check-health) ;; *) named=$word ;; esac ;;
+    esac
+    previous=$word
 done
 
-if [ -n "${KAFKA_ADVERTISED_LISTENERS-}" ]; then
+defaults=$(dirname "$0")/container.properties
+file=$defaults
+for found in /etc/klamm/server.properties /mnt/shared/config/server.properties; do
+    [ ! -e "$found" ] || file=$found
+done
+file=${named:-$file}
+
+listen_as_advertised() {
+    [ -n "${KAFKA_ADVERTISED_LISTENERS-}" ] || return 0
     everywhere=$(printf %s "$KAFKA_ADVERTISED_LISTENERS" | sed -E 's|://[^,]*:|://:|g')
-    grep -qs '^ *listeners' "$file" || export KAFKA_LISTENERS="${KAFKA_LISTENERS:-$everywhere}"
-elif [ -z "$file${KAFKA_LISTENERS-}" ]; then
-    # A lone node that is reached through a mapped port.
-    export KAFKA_LISTENERS=PLAINTEXT://:9092 KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
+    export KAFKA_LISTENERS="${KAFKA_LISTENERS:-$everywhere}"
+}
+
+# Kafka's image needs a quorum once any variable is set, so no compose file for it gets the defaults.
+defaults_fit() {
+    [ -z "${KAFKA_CONTROLLER_QUORUM_VOTERS-}${KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS-}" ] &&
+        printf %s "${KAFKA_LISTENERS:-${KAFKA_ADVERTISED_LISTENERS:-PLAINTEXT:}}" | grep -qE '(^|[, ])PLAINTEXT:'
+}
+
+if ! cmp -s "$file" "$defaults"; then
+    grep -qs '^ *listeners' "$file" || listen_as_advertised
+elif ! defaults_fit; then
+    listen_as_advertised
+    export KAFKA_ADVERTISED_LISTENERS="${KAFKA_ADVERTISED_LISTENERS-}"
 fi
-[ -n "$file${KAFKA_LOG_DIRS-}${KAFKA_LOG_DIR-}" ] || export KAFKA_LOG_DIRS=/var/lib/klamm
 
 if [ "${1-}" != check-health ]; then
-    exec klamm serve ${file:+"$file"} "$@"
+    [ -n "$named" ] || set -- "$file" "$@"
+    exec klamm serve "$@"
 elif [ -n "${KLAMM_BROKERS-}${KLAMM_CLIENT_CONFIG-}" ]; then
     exec klamm health --timeout 2s
 else
-    exec klamm health --timeout 2s --node ${file:+"$file"}
+    exec klamm health --timeout 2s --node "$file"
 fi
