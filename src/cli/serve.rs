@@ -50,6 +50,7 @@ impl Serve {
     pub fn run(self, file: Option<&Path>) -> Result<ExitCode> {
         self.start_logging();
         crate::host::raise_open_file_limit();
+        crate::host::return_large_blocks_when_freed();
         match (self.serve(file), self.log_format) {
             (Err(error), LogFormat::Json) => {
                 tracing::error!("{error:#}");

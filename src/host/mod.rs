@@ -21,7 +21,9 @@ pub use disk::{Chunk, Disk, Entry, File, Lock, Mode, Space};
 #[cfg(any(test, fuzzing))]
 pub use memory_disk::MemoryDisk;
 pub use network::{Acceptor, Network, Socket, Stream};
-pub use os::{lock_against_java, open_file_limit, raise_open_file_limit};
+pub use os::{
+    lock_against_java, open_file_limit, raise_open_file_limit, return_large_blocks_when_freed,
+};
 #[cfg(test)]
 pub use planted::Bug;
 use uuid::Uuid;

@@ -9,6 +9,18 @@ pub use unix::*;
 #[cfg(windows)]
 pub use windows::*;
 
+/// Left alone, glibc comes to keep freed blocks of up to 32 MiB, in a heap for each thread. Large
+/// requests would then leave the process far above its memory budget.
+#[allow(unsafe_code, reason = "neither std nor rustix has this call")]
+pub fn return_large_blocks_when_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes two integers, and glibc changes the settings under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+    }
+}
+
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod linux {
     use std::fs::{self, File};
