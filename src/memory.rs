@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
 
 use crate::config::Config;
+use crate::host::{Host, return_freed_memory};
 
 const DEFAULT_BYTES: usize = 512 << 20;
 /// The part that is set aside for the one large batch that may be decompressed at a time.
@@ -26,6 +27,7 @@ pub const HOLD_LIMIT: Duration = Duration::from_secs(5);
 /// The same while it is the node that keeps the client waiting. Longer, so that those ahead give
 /// way first, but not endless, since requests that wait hold memory too.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(15);
+const TRIM_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
@@ -50,6 +52,8 @@ pub struct Budget {
     /// For `Request` and for `Finishing`, which must not wait behind what it has to make room for.
     queues: [Queue; 2],
     released: Notify,
+    /// Something was released while a third of the budget was in use.
+    receded: Notify,
 }
 
 #[derive(Default)]
@@ -82,8 +86,18 @@ impl Budget {
     }
 
     fn sharing(shared: usize) -> Arc<Self> {
-        let (used, lasting, queues, released) = Default::default();
-        Arc::new(Self { shared, used, lasting, queues, released })
+        let (used, lasting, queues, released, receded) = Default::default();
+        Arc::new(Self { shared, used, lasting, queues, released, receded })
+    }
+
+    /// Has the allocator give back what a crowd of clients has left, which would otherwise add to
+    /// what the next one takes.
+    pub async fn trim_after_crowds(self: Arc<Self>, host: Host) {
+        loop {
+            self.receded.notified().await;
+            sleep(TRIM_PAUSE).await;
+            host.blocking(return_freed_memory).await;
+        }
     }
 
     /// `None` if there is no room now.
@@ -208,7 +222,9 @@ impl Drop for Charge {
         if self.lasting {
             self.budget.lasting.fetch_sub(self.bytes, SeqCst);
         }
-        self.budget.used.fetch_sub(self.bytes, SeqCst);
+        if self.budget.used.fetch_sub(self.bytes, SeqCst) > self.budget.shared / 3 {
+            self.budget.receded.notify_one();
+        }
         if self.budget.is_exhausted() {
             self.budget.released.notify_waiters();
         }

@@ -17,8 +17,9 @@ from harness.schema import Message
 from harness.wire import Connection
 
 _MIB = 1 << 20
-# Twice the default budget.
-_MEMORY_CAP = 1024 * _MIB
+_BUDGET = 512 * _MIB
+# This caps address space, which counts threads' stacks and pages that were given back.
+_MEMORY_CAP = 3 * _BUDGET
 _DESCRIPTORS = 128
 _MAX_TIMESTAMP = -3
 
@@ -57,8 +58,16 @@ def memory(run: Run) -> None:
         run.case(case, cluster.nodes[0])
         if (node := cluster.nodes[0]).process and node.process.status() is not None:
             node.process = None
-    if process := cluster.nodes[0].process:
-        print(f"        at most {process.peak_kib() >> 10} MiB resident")
+    run.case(resident_memory_follows_the_budget, cluster.nodes[0])
+
+
+def resident_memory_follows_the_budget(node: Node) -> None:
+    process = node.process
+    assert process
+    print(f"        at most {process.peak_kib() >> 10} MiB resident")
+    expect(process.peak_kib() << 10 < 1.5 * _BUDGET, "the peak is over one and a half budgets")
+    # The fetch sessions are still there.
+    eventually(lambda: expect(process.usage()[0] << 10 < _BUDGET / 2, "freed memory stays resident"))
 
 
 @contextmanager

@@ -92,6 +92,7 @@ pub async fn run(
         groups,
         transactions,
     });
+    tokio::spawn(node.budget.clone().trim_after_crowds(node.host.clone()));
     let server = Server::start(node.clone(), bound, http::serve);
 
     let mut joined = false;

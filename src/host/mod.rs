@@ -22,7 +22,8 @@ pub use disk::{Chunk, Disk, Entry, File, Lock, Mode, Space};
 pub use memory_disk::MemoryDisk;
 pub use network::{Acceptor, Network, Socket, Stream};
 pub use os::{
-    lock_against_java, open_file_limit, raise_open_file_limit, return_large_blocks_when_freed,
+    lock_against_java, open_file_limit, raise_open_file_limit, return_freed_memory,
+    return_large_blocks_when_freed,
 };
 #[cfg(test)]
 pub use planted::Bug;

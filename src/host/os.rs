@@ -21,6 +21,16 @@ pub fn return_large_blocks_when_freed() {
     }
 }
 
+/// Blocks. glibc otherwise keeps the pages of freed small blocks for good, in a heap for each thread.
+#[allow(unsafe_code, reason = "neither std nor rustix has this call")]
+pub fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes an integer, and glibc locks each heap while it looks at it.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod linux {
     use std::fs::{self, File};
