@@ -127,7 +127,13 @@ impl TxnCoordinator {
             return vec![added; partitions.len()];
         }
         let verify = |transaction: &mut Transaction, _, _| {
-            transaction.verify(producer, partitions).map(Decision::Unchanged)
+            let added = transaction.verify(producer, partitions)?;
+            // A no is a refusal too, and so has to rest on a write.
+            Ok(if added.contains(&false) {
+                Decision::Changed(added)
+            } else {
+                Decision::Unchanged(added)
+            })
         };
         let verdict = |added: bool| added.then_some(()).ok_or(ErrorCode::TransactionAbortable);
         match self.update(id, verify).await {
@@ -190,8 +196,11 @@ impl TxnCoordinator {
         self.runtime.ready(id).await;
         let (mut fresh_id, mut deadline) = (None, None);
         loop {
-            let progress = self.runtime.write(id, |shard, now| ask(shard, fresh_id, now));
+            let progress = self.runtime.write(id, |shard, now| {
+                Ok(ask(shard, fresh_id, now).unwrap_or_else(|error| shard.refuse(id, error.code)))
+            });
             match progress.committed().await.map_err(|error| error.code)? {
+                Progress::Refused(code) => return Err(code),
                 Progress::Done(reply) => return Ok(reply),
                 Progress::NeedsProducerId => {
                     fresh_id = Some(self.producer_ids.next(&self.metadata).await?);

@@ -37,6 +37,7 @@ impl Ending {
 #[derive(Debug)]
 pub enum Progress<R> {
     Done(R),
+    Refused(ErrorCode),
     /// Ask again once this resolves, either way.
     AwaitMarkers(oneshot::Receiver<()>),
     NeedsProducerId,
@@ -124,6 +125,12 @@ impl TxnShard {
         });
         self.store(id, now, &mut step);
         Ok(step)
+    }
+
+    /// A refusal ends a producer, and a coordinator that was replaced unawares would refuse from
+    /// stale state. So it writes that state again, which only the true coordinator can commit.
+    pub fn refuse<R>(&self, id: &str, code: ErrorCode) -> Step<Progress<R>> {
+        Step::new(vec![schema::record(id, self.get(id))], Progress::Refused(code))
     }
 
     /// Every marker of `ending` is written.

@@ -99,6 +99,7 @@ impl Story {
             let step = ask(&mut self.shard, fresh_id, self.now).map_err(|error| error.code)?;
             match self.commit(step) {
                 Progress::Done(reply) => return Ok(reply),
+                Progress::Refused(code) => return Err(code),
                 Progress::NeedsProducerId => fresh_id = Some(self.fresh_id()),
                 Progress::AwaitMarkers(mut written) => {
                     assert_eq!(written.try_recv(), Err(TryRecvError::Empty));
