@@ -57,6 +57,12 @@ pub trait File: Send + Sync {
     /// Makes the contents and the size durable, but not the directory entry.
     fn sync(&self) -> io::Result<()>;
 
+    fn read_range(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.read_at(&mut bytes, position)?;
+        Ok(bytes)
+    }
+
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         self.write_vectored_at(&mut [IoSlice::new(bytes)], position)
     }
@@ -125,11 +131,7 @@ impl Chunk {
     pub fn into_bytes(self) -> io::Result<Bytes> {
         match self {
             Self::Memory(bytes) => Ok(bytes),
-            Self::File { file, position, len } => {
-                let mut bytes = vec![0; len];
-                file.read_at(&mut bytes, position)?;
-                Ok(bytes.into())
-            }
+            Self::File { file, position, len } => file.read_range(position, len).map(Bytes::from),
         }
     }
 }
@@ -219,6 +221,11 @@ impl File for fs::File {
         os::read_at(self, buffer, position)
     }
 
+    #[cfg(unix)]
+    fn read_range(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        os::read_range(self, position, len)
+    }
+
     fn write_vectored_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
         write_all(self, parts, position, os::write_at)
     }
@@ -286,6 +293,8 @@ mod tests {
             file.write_uncached_at(&mut parts, expected.len() as u64).unwrap();
             expected.extend(bytes);
         }
-        assert!(fs::read(path).unwrap() == expected);
+        assert!(file.read_range(0, expected.len()).unwrap() == expected);
+        let beyond = file.read_range(1, expected.len()).unwrap_err();
+        assert_eq!(beyond.kind(), io::ErrorKind::UnexpectedEof);
     }
 }

@@ -164,6 +164,8 @@ mod unix {
     use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
     use std::path::Path;
 
+    use rustix::buffer::spare_capacity;
+    use rustix::io::{pread, retry_on_intr};
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     pub fn private_file(options: &mut OpenOptions) -> &mut OpenOptions {
@@ -176,6 +178,19 @@ mod unix {
 
     pub fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
         file.read_exact_at(buffer, position)
+    }
+
+    /// Spares the zeroing of a buffer, which costs nearly as much as the read.
+    pub fn read_range(file: &File, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let at = position + bytes.len() as u64;
+            if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), at))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        bytes.truncate(len);
+        Ok(bytes)
     }
 
     /// Takes a shared lock of the kind that Java takes, or fails as [`io::ErrorKind::WouldBlock`].

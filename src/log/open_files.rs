@@ -26,7 +26,11 @@ impl OpenFile {
     }
 
     pub fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()> {
-        match self.file.read_at(buffer, position) {
+        self.was_read(self.file.read_at(buffer, position), position)
+    }
+
+    fn was_read<T>(&self, result: std::io::Result<T>, position: u64) -> Result<T> {
+        match result {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 Err(Fault::damaged(&self.path, position, "the file ends too early"))
             }
@@ -35,9 +39,7 @@ impl OpenFile {
     }
 
     pub fn read(&self, position: u64, len: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; len];
-        self.read_at(&mut bytes, position)?;
-        Ok(bytes)
+        self.was_read(self.file.read_range(position, len), position)
     }
 
     pub fn write_at(&self, bytes: &[u8], position: u64) -> Result<()> {

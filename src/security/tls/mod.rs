@@ -24,6 +24,10 @@ use super::Principal;
 use crate::config::{Config, Listener, LiveConfig};
 use crate::host::{Host, Socket};
 
+/// How much is encrypted for one write: two full packets, with the records' overhead. More would be
+/// faster, but a client that stops reading leaves this much outside the memory budget.
+const WRITE_BYTES: usize = 126 << 10;
+
 pub struct TlsServer {
     config: Reloading<ServerConfig>,
     /// `None` where SASL names the user.
@@ -60,7 +64,8 @@ impl TlsServer {
     /// Does the handshake, and names the client after its certificate.
     pub async fn accept(&self, socket: Socket) -> io::Result<(Socket, Principal)> {
         let acceptor = TlsAcceptor::from(self.config.get().await);
-        let session = acceptor.accept(Transport::new(socket)).await?;
+        let mut session = acceptor.accept(Transport::new(socket)).await?;
+        session.get_mut().1.set_buffer_limit(Some(WRITE_BYTES));
         let principal = match (&self.rules, session.get_ref().1.peer_certificates()) {
             (Some(rules), Some([own, ..])) => principal(rules, own).map_err(io::Error::other)?,
             _ => Principal::ANONYMOUS,
