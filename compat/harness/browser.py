@@ -28,7 +28,7 @@ _FLAGS = [
 ]
 
 # Nobody is there to pick a client certificate.
-_PREFERENCES = {
+_PREFERENCES: dict[str, object] = {
     "profile.content_settings.exceptions.auto_select_certificate": {
         "https://*,*": {"setting": {"filters": [{}]}}
     }
