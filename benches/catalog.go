@@ -302,12 +302,17 @@ func bounds() []*workload {
 		throughput("round-trips", "Requests that do nothing, 32 clients", "requests", steady(roundTrips{clients: 32}.start), 0, 0),
 		throughput("java-consumer-cached", "kafka-consumer-perf-test on a backlog that was read before", "records",
 			warmTrials(cachedConsumer.run), 0, 0),
+		{name: "disk-syncs", about: "The disk alone: writing and syncing 5000 records/s", unit: "records",
+			run: spanning(bareSyncs{rate: 5000}.start), setup: setups[oneNode], targets: []target{shown(p99), shown(p50)}},
 	}
-	waitForSyncs := []string{"batched-all", "commits", "transactions", "java-producer", "java-e2e-all", "3-commits"}
+	waitForSyncs := []string{"batched-all", "commits", "transactions", "latency-all", "java-producer", "java-e2e-all", "3-commits"}
 	for _, w := range slices.Concat(group("", oneNode, append(oneNodeTable(), realClients()...)), group("", threeNodes, threeNodeTable())) {
 		if slices.Contains(waitForSyncs, w.name) {
-			bound := throughput(w.name+"-unsynced", w.about+", with log.sync.enable=false", w.unit, w.run, 0, 0)
-			bound.setup = setups[w.setup]
+			bound := &workload{name: w.name + "-unsynced", about: w.about + ", with log.sync.enable=false",
+				unit: w.unit, run: w.run, setup: setups[w.setup]}
+			for _, t := range w.targets {
+				bound.targets = append(bound.targets, shown(t.metric))
+			}
 			workloads = append(workloads, bound)
 		}
 	}

@@ -1,8 +1,9 @@
-// Waits shorter than the millisecond to which Go rounds its timers.
+// Clocks, and waits shorter than the millisecond to which Go rounds its timers.
 
 package main
 
 import (
+	"fmt"
 	"os"
 	"time"
 
@@ -22,6 +23,15 @@ var epoch = time.Now()
 
 // now is monotonic time, small enough to travel in a record.
 func now() time.Duration { return time.Since(epoch) }
+
+// stolenTime is how long a virtual machine's host has kept its cores waiting, all of them together.
+func stolenTime() time.Duration {
+	var other, ticks int64
+	text, _ := os.ReadFile("/proc/stat")
+	// Where the kernel does not say, it stays zero.
+	_, _ = fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d %d", &other, &other, &other, &other, &other, &other, &other, &ticks)
+	return time.Duration(ticks) * 10 * time.Millisecond
+}
 
 // pace calls send rate times a second while the load runs, in at most 5,000
 // bursts. It passes the time at which the call was due, so that a stall is

@@ -12,11 +12,11 @@ import (
 
 // A reading is the clocks at one moment, or the difference between two moments.
 type reading struct {
-	wall, broker, compiler, load time.Duration
+	wall, broker, compiler, load, stolen time.Duration
 }
 
 func (c *cluster) read() reading {
-	r := reading{}
+	r := reading{stolen: stolenTime()}
 	if c.product.compiles {
 		r.compiler = total(c, compilerTime)
 	}
@@ -26,7 +26,8 @@ func (c *cluster) read() reading {
 
 func (c *cluster) since(start reading) reading {
 	end := c.read()
-	return reading{end.wall - start.wall, end.broker - start.broker, end.compiler - start.compiler, end.load - start.load}
+	return reading{end.wall - start.wall, end.broker - start.broker, end.compiler - start.compiler,
+		end.load - start.load, end.stolen - start.stolen}
 }
 
 func (r reading) percent(cpu time.Duration) float64 { return 100 * cpu.Seconds() / r.wall.Seconds() }
@@ -37,7 +38,7 @@ func (c *cluster) sample(spent reading, work int64) sample {
 		rate: float64(work) / spent.wall.Seconds(), perCPU: float64(work) / max(spent.broker, 1).Seconds(),
 		elapsed: spent.wall.Seconds(), brokerCPU: spent.broker.Seconds(),
 		brokerShare: spent.percent(spent.broker), loadShare: spent.percent(spent.load),
-		peakResident: c.memoryMiB("VmHWM"),
+		stolenShare: spent.percent(spent.stolen), peakResident: c.memoryMiB("VmHWM"),
 	}
 	if c.product.compiles {
 		s[jitShare] = spent.percent(spent.compiler)

@@ -36,6 +36,7 @@ var (
 	brokerShare  = metric{"broker_cpu_percent", "broker CPU", "%", false}
 	loadShare    = metric{"load_cpu_percent", "load CPU", "%", false}
 	jitShare     = metric{"jit_cpu_percent", "JIT compiler CPU", "%", false}
+	stolenShare  = metric{"stolen_cpu_percent", "CPU withheld by the host", "%", false}
 )
 
 // MarshalText makes a metric usable as a JSON key.

@@ -85,7 +85,7 @@ func (r *result) label(m metric) string {
 // summary is one product's line in the progress log.
 func (r *result) summary(product string) string {
 	var parts []string
-	for _, t := range slices.Concat(r.workload.targets, []target{shown(brokerShare), shown(loadShare), shown(jitShare), shown(peakResident)}) {
+	for _, t := range slices.Concat(r.workload.targets, []target{shown(brokerShare), shown(loadShare), shown(jitShare), shown(stolenShare), shown(peakResident)}) {
 		if cell := r.cell(product, t.metric); cell != "" {
 			parts = append(parts, r.label(t.metric)+" "+cell)
 		}
@@ -122,14 +122,14 @@ func resourceTable(results []*result) string {
 		}
 		memory := bounded(peakResident, r.workload.memoryLimit)
 		rows += row("`"+r.workload.name+"`",
-			r.cell(klamm, brokerShare), r.cell(klamm, loadShare),
-			r.cell(kafka, brokerShare), r.cell(kafka, loadShare), r.cell(kafka, jitShare),
+			r.cell(klamm, brokerShare), r.cell(klamm, loadShare), r.cell(klamm, stolenShare),
+			r.cell(kafka, brokerShare), r.cell(kafka, loadShare), r.cell(kafka, stolenShare), r.cell(kafka, jitShare),
 			r.cell(klamm, peakResident), r.cell(kafka, peakResident), memory.String(), r.verdict(memory))
 	}
 	if rows == "" {
 		return ""
 	}
-	return "\n" + header("Workload", "Klamm CPU", "Its load", "Kafka CPU", "Its load", "Its JIT",
+	return "\n" + header("Workload", "Klamm CPU", "Its load", "Stolen", "Kafka CPU", "Its load", "Stolen", "Its JIT",
 		"Klamm peak", "Kafka peak", "Target", "Verdict") + rows
 }
 
