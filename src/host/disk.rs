@@ -116,6 +116,14 @@ pub enum Chunk {
 }
 
 impl Chunk {
+    /// What it holds in memory, which a range of a file does not.
+    pub fn memory_len(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => bytes.len(),
+            Self::File { .. } => 0,
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Memory(bytes) => bytes.len(),

@@ -42,7 +42,7 @@ impl Output {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.chunks.iter().filter(|chunk| matches!(chunk, Chunk::Memory(_))).map(Chunk::len).sum()
+        self.chunks.iter().map(Chunk::memory_len).sum()
     }
 
     /// Sends what the socket takes in one call. Safe to cancel.

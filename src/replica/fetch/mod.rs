@@ -97,10 +97,9 @@ impl Fetched {
         self.read.chunks.iter().map(Chunk::len).sum()
     }
 
-    /// What it holds in memory, which ranges of files do not.
     fn memory_bytes(&self) -> usize {
-        let loaded = self.read.chunks.iter().filter(|chunk| matches!(chunk, Chunk::Memory(_)));
-        loaded.map(Chunk::len).sum::<usize>() + size_of_val(&self.read.aborted[..])
+        let records: usize = self.read.chunks.iter().map(Chunk::memory_len).sum();
+        records + size_of_val(&self.read.aborted[..])
     }
 
     fn is_urgent(&self) -> bool {
